@@ -1,0 +1,43 @@
+# Every target sets up what it needs, in .venv and .venvs/.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
+# Components whose pins clash with the main environment each get their own, from requirements/NAME.txt.
+SIDE_ENVS := $(filter-out constraints,$(basename $(notdir $(wildcard requirements/*.txt))))
+
+.PHONY: demo test test-real lint
+
+demo: .venv/.local
+	$(BIN)/pytest examples/quickstart
+
+test: .venv/.dev
+	$(BIN)/pytest tests -n 2 --dist loadfile $(PYTEST_ARGS)
+
+test-real: .venv/.dev $(SIDE_ENVS:%=.venvs/%/.ready)
+	$(BIN)/pytest tests -m real $(PYTEST_ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.local: pyproject.toml requirements/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --upgrade pip
+	$(INSTALL) torch --editable '.[local]'
+	touch $@
+
+.venv/.dev: .venv/.local
+	$(INSTALL) --editable '.[trl,openenv,mcp,ray]' --group dev
+	touch $@
+
+.venvs/%/.ready: requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --upgrade pip
+	$(@D)/bin/pip install --quiet --requirement $<
+	$(AFTER_INSTALL)
+	touch $@
+
+# These are built for CUDA's torch, and fail to import beside the CPU build.
+.venvs/vllm/.ready: AFTER_INSTALL = $(@D)/bin/pip uninstall --quiet --yes torchvision torchaudio torchcodec

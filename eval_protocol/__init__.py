@@ -1,0 +1,1 @@
+"""Write an eval once, as a pytest function."""

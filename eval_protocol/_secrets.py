@@ -1,0 +1,74 @@
+"""Secrets stop at the request: parameters are redacted by name, and error text by the values seen so far."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+REDACTED = "[redacted]"
+
+_SECRET_NAME = re.compile(
+    r"api[-_]?key|(^|[-_])(secret|password|credentials?|cookie|authorization|auth)([-_]|$)"
+    r"|(^|(access|api|auth|bearer|session|refresh|hf|ad|id)[-_]?)token$|(access|private|subscription)[-_]?key",
+    re.IGNORECASE,
+)
+_URL_USER = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+_URL_QUERY_SECRET = re.compile(r"([?&][\w-]*(?:key|token|secret|signature|sig)=)([^&\s\"']+)", re.IGNORECASE)
+# Local servers are given keys such as "x" or "EMPTY". Replacing those everywhere would garble ordinary text.
+_SHORTEST_SECRET = 6
+
+_known: frozenset[str] = frozenset()
+
+
+def is_secret_name(name: object) -> bool:
+    return _SECRET_NAME.search(str(name)) is not None
+
+
+def remember(secret: str) -> None:
+    """Have `scrub` remove this value from now on. For "Bearer abc", the part after the scheme goes too."""
+    global _known
+    fresh = {part for part in (secret, secret.rpartition(" ")[2]) if len(part) >= _SHORTEST_SECRET}
+    if not fresh <= _known:
+        _known = _known | fresh
+
+
+def scrub(text: str) -> str:
+    """`text` without any remembered secret, and without the credentials of its URLs."""
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
+    if "://" in text:
+        text = _URL_QUERY_SECRET.sub(rf"\1{REDACTED}", _URL_USER.sub(REDACTED, text))
+    return text
+
+
+def redact(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A deep copy of completion parameters that is safe to store and print. What it hides is remembered for `scrub`."""
+    return {name: _redact_entry(name, value) for name, value in params.items()}
+
+
+def _redact_entry(name: object, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        # A gateway may take its key in a header of any name, so no header's value is kept.
+        if str(name).lower().endswith("headers"):
+            return {header: _hide(text, _may_be_key(header, text)) for header, text in value.items()}
+        return redact(value)
+    if isinstance(value, list | tuple):
+        return [_redact_entry(name, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if is_secret_name(name):
+        return _hide(value, True)
+    return scrub(value) if "://" in value else value
+
+
+def _may_be_key(header: object, value: object) -> bool:
+    return (
+        is_secret_name(header)
+        or re.search("key|token", str(header), re.IGNORECASE) is not None
+        or (re.fullmatch(r"[\w.=+-]{16,}", str(value)) is not None)
+    )
+
+
+def _hide(value: object, also_in_text: bool) -> str:
+    if also_in_text:
+        remember(str(value))
+    return REDACTED

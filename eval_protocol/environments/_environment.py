@@ -1,0 +1,55 @@
+"""A reply in, observations and reward out. An environment plays one episode."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from eval_protocol.actions import Constraint
+from eval_protocol.models import EvaluationRow, Message
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """What the model is given before its first turn, after the row's own messages."""
+
+    messages: Sequence[Message] = ()
+    instructions: str | None = None
+    """Added to the system message."""
+    tools: Sequence[dict[str, Any]] | None = None
+    """Offered to the model when the row has none."""
+    constraint: Constraint | None = None
+    observation: Any = None
+    """Kept on the row, so it must be JSON."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """What came of one reply. The model's mistakes belong in `messages`, as feedback; raise only for real failures."""
+
+    messages: Sequence[Message] = ()
+    done: bool = False
+    reward: float | None = None
+    action: Any = None
+    observation: Any = None
+    info: dict[str, Any] | None = None
+    """With `action` and `observation`, kept on the row, so all three must be JSON."""
+
+
+class Environment(ABC):
+    """Single use: entered, reset once, stepped until done, and closed whatever happens."""
+
+    @abstractmethod
+    async def reset(self, row: EvaluationRow) -> Opening: ...
+
+    @abstractmethod
+    async def step(self, message: Message) -> Step: ...
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release what `reset` took."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()

@@ -1,0 +1,158 @@
+"""The one record, from dataset to viewer to trainer."""
+
+import hashlib
+import json
+import math
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field
+
+from eval_protocol.models._base import Model
+from eval_protocol.models._messages import Message
+from eval_protocol.models._metadata import EvalMetadata, ExecutionMetadata, InputMetadata, TurnTokens
+from eval_protocol.models._results import EvaluateResult
+from eval_protocol.models._status import Status, StatusCode, TerminationReason
+
+Outcome = Literal["running", "scored", "invalid", "error", "aborted"]
+
+_CUT_SHORT = {
+    TerminationReason.MAX_STEPS,
+    TerminationReason.LENGTH,
+    TerminationReason.CONTEXT_LIMIT,
+    TerminationReason.TOKEN_LIMIT,
+    TerminationReason.TIME_LIMIT,
+}
+
+
+class EvaluationRow(Model):
+    model_config = ConfigDict(extra="allow")
+
+    messages: list[Message] = Field(default_factory=list)
+    tools: list[dict[str, Any]] | None = None
+    input_metadata: InputMetadata = Field(default_factory=InputMetadata)
+    rollout_status: Status = Field(default_factory=Status.rollout_running)
+    ground_truth: Any = None
+    evaluation_result: EvaluateResult | None = None
+    execution_metadata: ExecutionMetadata = Field(default_factory=ExecutionMetadata)
+    created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    eval_metadata: EvalMetadata | None = None
+    pid: int | None = None
+
+    def last_assistant_message(self) -> Message | None:
+        return next((message for message in reversed(self.messages) if message.role == "assistant"), None)
+
+    def get_answer(self) -> str:
+        """The text of the last assistant message, or "" when there is none."""
+        message = self.last_assistant_message()
+        return message.text if message else ""
+
+    def get_first_user_message(self) -> Message | None:
+        return next((message for message in self.messages if message.role == "user"), None)
+
+    def get_system_message(self) -> Message:
+        return next((message for message in self.messages if message.role == "system"), Message(role="system"))
+
+    def get_assistant_messages(self) -> list[Message]:
+        return [message for message in self.messages if message.role == "assistant"]
+
+    def get_user_messages(self) -> list[Message]:
+        return [message for message in self.messages if message.role == "user"]
+
+    def get_conversation_length(self) -> int:
+        return len(self.messages)
+
+    def get_input_metadata(self, key: str, default: Any = None) -> Any:
+        return dict(self.input_metadata).get(key, default)
+
+    def is_trajectory_evaluation(self) -> bool:
+        return bool(self.evaluation_result and self.evaluation_result.step_outputs)
+
+    def get_steps(self) -> int:
+        return len(self._steps())
+
+    def get_total_reward(self) -> float:
+        return float(sum(step.get("reward") or 0 for step in self._steps()))
+
+    def get_terminated(self) -> bool:
+        return any(step.get("terminated") for step in self._steps())
+
+    def get_termination_reason(self) -> str:
+        reasons = (step.get("termination_reason") for step in reversed(self._steps()))
+        return str(next(filter(None, reasons), "unknown"))
+
+    def _steps(self) -> list[dict[str, Any]]:
+        return [message.control_plane_step for message in self.messages if message.control_plane_step]
+
+    def get_outcome(self) -> Outcome:
+        """How the row counts. Everything but "scored" stays out of the mean."""
+        scoring = self.eval_metadata.status if self.eval_metadata else None
+        statuses = [self.rollout_status, scoring] if scoring else [self.rollout_status]
+        for status in statuses:
+            if status.is_error():
+                return "aborted" if status.code in (StatusCode.ABORTED, StatusCode.CANCELLED) else "error"
+        result = self.evaluation_result
+        if (scoring and scoring.is_running()) or (result is None and statuses[-1].is_running()):
+            return "running"
+        if result is None or not result.is_score_valid or any(status.is_score_invalid() for status in statuses):
+            return "invalid"
+        return "scored" if math.isfinite(result.score) else "error"
+
+    def get_score(self) -> float | None:
+        """The score, or None when the row is unscored."""
+        return self.evaluation_result.score if self.evaluation_result and self.get_outcome() == "scored" else None
+
+    def get_unscored_cause(self) -> str | None:
+        """Why a row that has ended has no score."""
+        outcome = self.get_outcome()
+        if outcome in ("scored", "running"):
+            return None
+        for status in (self.rollout_status, self.eval_metadata and self.eval_metadata.status):
+            if status and status.is_error():
+                return status.message
+        if (result := self.evaluation_result) is None:
+            return "The row has no evaluation_result"
+        if outcome == "error":
+            return f"The score is {result.score}"
+        return result.error or result.reason or "The score is marked invalid"
+
+    def is_truncated(self) -> bool:
+        execution = self.execution_metadata
+        return (
+            execution.truncated
+            or execution.finish_reason == "length"
+            or self.rollout_status.get_termination_reason() in _CUT_SHORT
+        )
+
+    def get_turn_tokens(self) -> list[TurnTokens]:
+        """Each turn's exact ids. Empty when the backend gives none."""
+        turns = []
+        seen: list[int] = []
+        for delta in self.execution_metadata.tokens or []:
+            prompt = seen[: delta.reused] + delta.new_prompt_ids
+            turns.append(TurnTokens(prompt_ids=prompt, completion_ids=delta.completion_ids, logprobs=delta.logprobs))
+            seen = prompt + delta.completion_ids
+        return turns
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "data_json": self.to_json(),
+            "row_id": self.input_metadata.row_id,
+            "score": self.get_score(),
+            "message_count": len(self.messages),
+            "has_tools": bool(self.tools),
+            "created_at": self.created_at.isoformat(),
+        }
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        return cls.from_json(data["data_json"])
+
+    def __hash__(self) -> int:
+        content = json.loads(self.to_json(exclude={"created_at", "execution_metadata", "pid"}))
+        return int(digest(content)[:15], 16)
+
+
+def digest(value: Any) -> str:
+    """A hash of JSON values that is the same in every process, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()

@@ -1,0 +1,88 @@
+"""The seam between the runner and whatever produces rollouts."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from eval_protocol.dataset_logger import DatasetLogger, default_logger
+from eval_protocol.models import CompletionParams, EvaluationRow
+from eval_protocol.policies import Policy, create_policy
+from eval_protocol.rollouts._retry import ExceptionHandlerConfig
+
+PolicyFactory = Callable[[EvaluationRow, CompletionParams], Policy]
+
+
+class SharedPolicies:
+    """The default `PolicyFactory`: rows with equal parameters share one policy, made when the first needs it."""
+
+    def __init__(self) -> None:
+        self._made: list[tuple[CompletionParams, Policy]] = []
+
+    def __call__(self, row: EvaluationRow, params: CompletionParams) -> Policy:
+        for known, policy in self._made:
+            if known == params:
+                return policy
+        policy = create_policy(params)
+        self._made = [(dict(params), policy), *self._made[:7]]
+        return policy
+
+
+class RolloutResultPostProcessor(ABC):
+    @abstractmethod
+    def process(self, result: EvaluationRow) -> None:
+        """Inspect a finished rollout. Raise ResponseQualityError to have it tried again."""
+
+
+class NoOpRolloutResultPostProcessor(RolloutResultPostProcessor):
+    def process(self, result: EvaluationRow) -> None:
+        """Accept every rollout."""
+
+
+@dataclass
+class RolloutProcessorConfig:
+    completion_params: CompletionParams = field(repr=False)
+    mcp_config_path: str
+    semaphore: asyncio.Semaphore
+    server_script_path: str | None = None
+    steps: int = 30
+    logger: DatasetLogger = field(default_factory=lambda: default_logger)
+    kwargs: dict[str, Any] = field(default_factory=dict, repr=False)
+    exception_handler_config: ExceptionHandlerConfig | None = None
+    post_processor: RolloutResultPostProcessor | None = None
+    policy_factory: PolicyFactory = field(default_factory=SharedPolicies)
+    """Gives each episode its policy. Training and the reply cache put their own here."""
+
+
+class RolloutProcessor:
+    """Turns a dataset row into a finished rollout. Subclasses write `rollout`, or override `__call__`."""
+
+    async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
+        """Play one episode on `row`, which is a copy made for this attempt, and return it. Raise to fail or retry."""
+        raise NotImplementedError(f"{type(self).__name__} must define `async def rollout(self, row, config)`.")
+
+    def __call__(self, rows: list[EvaluationRow], config: RolloutProcessorConfig) -> list[asyncio.Task[EvaluationRow]]:
+        """One task per row, in order. An override gets a whole run's rows at once, and takes the semaphore itself."""
+
+        async def limited(row: EvaluationRow) -> EvaluationRow:
+            async with config.semaphore:
+                return await self.rollout(row, config)
+
+        return [asyncio.create_task(limited(row)) for row in rows]
+
+    def setup(self) -> None:
+        """Called once before an experiment's first rollout."""
+
+    async def acleanup(self) -> None:
+        """Called once after an experiment, on the loop that ran its rollouts."""
+
+    def cleanup(self) -> None:
+        """Called once after `acleanup`."""
+
+
+class NoOpRolloutProcessor(RolloutProcessor):
+    """For rows that already hold their answers."""
+
+    async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
+        return row

@@ -1,0 +1,118 @@
+"""Writing an episode onto its row as it happens."""
+
+from typing import Any
+
+from eval_protocol.environments import Opening, Step
+from eval_protocol.models import (
+    ChatCompletionContentPartTextParam,
+    CostMetrics,
+    EvaluationRow,
+    Message,
+    Status,
+    TerminationReason,
+    TokenDelta,
+    TurnTokens,
+    Usage,
+)
+from eval_protocol.policies import Turn
+
+
+class EpisodeRecorder:
+    def __init__(self, row: EvaluationRow) -> None:
+        self._row = row
+        self._seen_ids: list[int] = []
+        self.turns = 0
+        self.sampled_tokens = 0
+        # A dataset may be an earlier run's export, and that run's results do not describe this episode.
+        row.evaluation_result = None
+        execution = row.execution_metadata
+        execution.usage = execution.cost_metrics = execution.tokens = execution.token_error = None
+        execution.tool_call_count = 0
+        execution.truncated = False
+
+    def open(self, opening: Opening, system_prompt: str | None) -> None:
+        row = self._row
+        system = next((message for message in row.messages if message.role == "system"), None)
+        if system is None and (system_prompt or opening.instructions):
+            system = Message(role="system", content=system_prompt or "")
+            row.messages.insert(0, system)
+        if system is not None and opening.instructions:
+            if isinstance(system.content, list):
+                system.content.append(ChatCompletionContentPartTextParam(text=f"\n\n{opening.instructions}"))
+            else:
+                system.content = "\n\n".join(filter(None, [system.content, opening.instructions]))
+        row.messages.extend(opening.messages)
+        if row.tools is None and opening.tools:
+            row.tools = list(opening.tools)
+        if opening.observation is not None:
+            self._extra().update(first_observation=opening.observation, last_observation=opening.observation)
+
+    def add_turn(self, turn: Turn) -> None:
+        execution = self._row.execution_metadata
+        self._row.messages.append(turn.message)
+        self.turns += 1
+        execution.finish_reason = turn.finish_reason
+        execution.truncated |= turn.finish_reason == "length"
+        execution.tool_call_count = (execution.tool_call_count or 0) + len(turn.message.tool_calls or ())
+        # A total that leaves out a turn would look like a real one, so one unknown turn makes it unknown.
+        execution.usage = turn.usage if self.turns == 1 else _add_usage(execution.usage, turn.usage)
+        execution.cost_metrics = turn.cost if self.turns == 1 else _add_cost(execution.cost_metrics, turn.cost)
+        execution.token_error = execution.token_error or turn.token_error
+        if turn.tokens:
+            self._add_tokens(turn.tokens)
+        self.sampled_tokens += turn.usage.completion_tokens if turn.usage else 0
+
+    def add_step(self, reply: Message, step: Step) -> None:
+        self._row.messages.extend(step.messages)
+        facts = {"action": step.action, "observation": step.observation, "reward": step.reward, "info": step.info}
+        if step.messages or any(fact is not None for fact in facts.values()):
+            reply.control_plane_step = {"step": self.turns, **facts, "terminated": step.done}
+            self._extra().setdefault("step_rewards", []).append(float(step.reward or 0))
+        if step.observation is not None:
+            self._extra()["last_observation"] = step.observation
+
+    def finish(self, reason: TerminationReason) -> None:
+        row = self._row
+        row.rollout_status = Status.rollout_finished(reason)
+        row.execution_metadata.truncated = row.is_truncated()
+        last_step = next((m.control_plane_step for m in reversed(row.messages) if m.control_plane_step), None)
+        if last_step is not None:
+            last_step["termination_reason"] = reason.value
+
+    def _extra(self) -> dict[str, Any]:
+        execution = self._row.execution_metadata
+        if execution.extra is None:
+            execution.extra = {}
+        return execution.extra
+
+    def _add_tokens(self, tokens: TurnTokens) -> None:
+        seen, prompt = self._seen_ids, tokens.prompt_ids
+        if prompt[: len(seen)] == seen:
+            reused = len(seen)
+        else:
+            reused = next((i for i, (a, b) in enumerate(zip(seen, prompt, strict=False)) if a != b), len(prompt))
+        execution = self._row.execution_metadata
+        if execution.tokens is None:
+            execution.tokens = []
+        execution.tokens.append(
+            TokenDelta(
+                reused=reused,
+                new_prompt_ids=prompt[reused:],
+                completion_ids=tokens.completion_ids,
+                logprobs=tokens.logprobs,
+            )
+        )
+        self._seen_ids = prompt + tokens.completion_ids
+
+
+def _add_usage(a: Usage | None, b: Usage | None) -> Usage | None:
+    if a is None or b is None:
+        return None
+    return Usage(**{name: getattr(a, name) + getattr(b, name) for name in Usage.model_fields})
+
+
+def _add_cost(a: CostMetrics | None, b: CostMetrics | None) -> CostMetrics | None:
+    if a is None or b is None:
+        return None
+    pairs = {name: (getattr(a, name), getattr(b, name)) for name in CostMetrics.model_fields}
+    return CostMetrics(**{name: sum(pair) for name, pair in pairs.items() if None not in pair})

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+from tests.support.model_server import ModelServer
+
+# Set before anything imports the packages that read them.
+os.environ.update(
+    HF_HUB_DISABLE_TELEMETRY="1",
+    GRADIO_ANALYTICS_ENABLED="False",
+    DO_NOT_TRACK="1",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    RAY_USAGE_STATS_ENABLED="0",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+
+@pytest.fixture(autouse=True)
+def db_path(tmp_path_factory, monkeypatch):
+    """Every test gets its own store, and never touches the developer's."""
+    folder = tmp_path_factory.mktemp("store")
+    monkeypatch.setenv("EP_DB_PATH", str(folder / "rollouts.db"))
+    monkeypatch.setenv("EP_OUTPUT_DIR", str(folder))
+    monkeypatch.setenv("EP_DISABLE_AUTO_BROWSER", "1")
+    return folder / "rollouts.db"
+
+
+@pytest.fixture
+def model_server():
+    with ModelServer() as server:
+        yield server
