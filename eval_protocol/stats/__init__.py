@@ -1,0 +1,10 @@
+"""Intervals and tests, as pure functions.
+
+The unit is the question: repeats of one question are not independent, so they are averaged before anything else.
+"""
+
+from eval_protocol.stats._difference import Difference, paired_difference
+from eval_protocol.stats._estimate import Estimate, bootstrap_mean, estimate
+from eval_protocol.stats._pass_rates import pass_all_k, pass_at_k
+
+__all__ = ["Difference", "Estimate", "bootstrap_mean", "estimate", "paired_difference", "pass_all_k", "pass_at_k"]
