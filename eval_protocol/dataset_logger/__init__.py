@@ -1,7 +1,24 @@
 """Rows to SQLite, with queries and the change feed."""
 
+from eval_protocol.dataset_logger._loggers import (
+    SqliteDatasetLoggerAdapter,
+    default_db_path,
+    default_logger,
+    logger_for,
+)
+from eval_protocol.dataset_logger._reading import Changes, RowScore
+from eval_protocol.dataset_logger._search import search_query
+from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
 from eval_protocol.dataset_logger.dataset_logger import DatasetLogger
 
-default_logger: DatasetLogger = None  # type: ignore[assignment]
-
-__all__ = ["DatasetLogger", "default_logger"]
+__all__ = [
+    "Changes",
+    "DatasetLogger",
+    "RowScore",
+    "SqliteDatasetLoggerAdapter",
+    "SqliteEvaluationRowStore",
+    "default_db_path",
+    "default_logger",
+    "logger_for",
+    "search_query",
+]

@@ -1,0 +1,65 @@
+"""An experiment's figures from its rows' summary columns, for experiments that no runner summed up."""
+
+import json
+from collections import Counter, defaultdict
+
+from eval_protocol.dataset_logger._process import DEATH, is_dead
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.models import Experiment, MetricSummary, Summary
+
+_Scores = dict[object, list[float]]
+
+
+def summarize(db: Connection, key: str, experiment: Experiment) -> tuple[Summary, Counter[str]]:
+    """The summary, and the number of rows with each outcome."""
+    from eval_protocol import stats
+
+    outcomes: Counter[str] = Counter()
+    causes: Counter[str] = Counter()
+    groups = "SELECT outcome, cause, process, count(*) FROM rollouts WHERE experiment_id = ? GROUP BY 1, 2, 3"
+    for outcome, cause, process, count in db.execute(groups, (key,)):
+        outcome, cause = ("aborted", DEATH) if is_dead(process) else (outcome, cause)
+        outcomes[outcome] += count
+        if cause is not None:
+            causes[cause] += count
+    truncated, tokens, cost = db.execute(
+        # One row of unknown cost makes the total unknown.
+        """SELECT total(truncated), total(total_tokens) / (count(total_tokens) > 0),
+            CASE WHEN total(cost_dollars IS NULL AND total_tokens IS NOT NULL) = 0 THEN sum(cost_dollars) END
+        FROM rollouts WHERE experiment_id = ?""",
+        (key,),
+    ).fetchone()
+    scores, metrics = _scores_by_question(db, key)
+    summary = Summary(
+        questions=len(scores),
+        scored=outcomes["scored"],
+        errors=outcomes["error"],
+        invalid=outcomes["invalid"],
+        aborted=outcomes["aborted"],
+        truncated=int(truncated),
+        total_tokens=None if tokens is None else int(tokens),
+        cost_dollars=cost,
+        causes=dict(causes.most_common()),
+    )
+    if scores:
+        estimate = stats.estimate(scores.values())
+        summary.score, summary.standard_error = estimate.mean, estimate.standard_error
+        summary.ci_low, summary.ci_high = estimate.ci_low, estimate.ci_high
+    if scores and experiment.num_runs > 1:
+        summary.pass_at_k = stats.pass_at_k(list(scores.values()), experiment.num_runs)
+        summary.pass_all_k = stats.pass_all_k(list(scores.values()), experiment.num_runs)
+    for name, by_question in metrics.items():
+        estimate = stats.estimate(by_question.values())
+        summary.metrics[name] = MetricSummary(mean=estimate.mean, ci_low=estimate.ci_low, ci_high=estimate.ci_high)
+    return summary, outcomes
+
+
+def _scores_by_question(db: Connection, key: str) -> tuple[_Scores, dict[str, _Scores]]:
+    scores: _Scores = defaultdict(list)
+    metrics: dict[str, _Scores] = defaultdict(lambda: defaultdict(list))
+    query = "SELECT coalesce(row_id, id), score, metrics FROM rollouts WHERE experiment_id = ? AND outcome = 'scored'"
+    for question, score, named in db.execute(query, (key,)):
+        scores[question].append(score)
+        for name, value in json.loads(named).items() if named else ():
+            metrics[name][question].append(value)
+    return scores, metrics

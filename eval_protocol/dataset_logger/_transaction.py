@@ -1,0 +1,197 @@
+"""Everything that changes the store. Each method runs inside a write transaction, and numbers its changes there."""
+
+import json
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from eval_protocol.dataset_logger._batch import Batch
+from eval_protocol.dataset_logger._implicit import implicit_experiment, names_an_experiment, shared_experiment_id
+from eval_protocol.dataset_logger._process import DEATH, process_name
+from eval_protocol.dataset_logger._search import experiment_token
+from eval_protocol.dataset_logger._snapshot import Columns, Growth, Progress, Snapshot, bindable
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.models import Experiment
+
+_PLACEMENT = ("id", "rollout_id", "experiment_id", "own_experiment_id", "process", "updated_at", "change")
+_ROLLOUTS = f"rollouts ({', '.join(_PLACEMENT + Columns._fields + Growth._fields)})"
+_AMONG = "IN (SELECT value FROM json_each(?))"
+# One row comes back, since fetching each row of a result gives up the GIL.
+_LOOK_UP = f"""SELECT
+    (SELECT json_group_object(rollout_id, json_array(id, experiment_id, own_experiment_id, outcome = 'running',
+        EXISTS (SELECT 1 FROM rollout_progress p WHERE p.id = r.id))) FROM rollouts r WHERE rollout_id {_AMONG}),
+    (SELECT json_group_object(experiment_id, implicit) FROM experiments WHERE experiment_id {_AMONG})"""
+
+
+class _Stored(NamedTuple):
+    id: int
+    experiment_id: str
+    own_experiment_id: str | None
+    running: bool
+    has_progress: bool
+
+
+class Transaction:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._now = time.time()
+        self._change: int = db.value("SELECT last_change FROM counter")
+
+    def write(self, batch: Batch, origin: str) -> None:
+        vacated: set[str] = set()
+        for experiment in batch.experiments.values():
+            self._put_experiment(experiment, implicit=False)
+            vacated |= self._adopt_rows(bindable(experiment.experiment_id))
+        named = {row.experiment_id for row in batch.rows.values()}
+        keys = json.dumps([*batch.rows, *batch.progress]), json.dumps(list(named))
+        found, implicit = map(json.loads, self._db.execute(_LOOK_UP, keys).fetchone())
+        stored = {rollout_id: _Stored(*fields) for rollout_id, fields in found.items()}
+        vacated |= self._put_rows(batch.rows.values(), stored, implicit, origin)
+        self._put_progress([(stored[key].id, progress) for key, progress in batch.progress.items() if key in stored])
+        self._finish(vacated)
+
+    def delete_row(self, rollout_id: str) -> int:
+        experiment_id = self._db.value("SELECT experiment_id FROM rollouts WHERE rollout_id = ?", rollout_id)
+        if experiment_id is None:
+            return 0
+        self._delete_rows("rollout_id = ?", rollout_id)
+        self._db.replace("deletions", [(self._next(), experiment_id, rollout_id)])
+        self._finish([experiment_id])
+        return 1
+
+    def delete_experiments(self, experiment_ids: Iterable[str]) -> int:
+        count = sum(self._delete_experiment(experiment_id) for experiment_id in experiment_ids)
+        self._finish([])
+        return count
+
+    def abort(self, processes: Iterable[str]) -> int:
+        """Mark what these processes left running. Only columns change: the JSON stays as it was written."""
+        before, among = self._change, json.dumps(list(processes))
+        for table, mark, values in (
+            ("rollouts", "outcome = 'aborted', cause = ?", [DEATH]),
+            ("experiments", "status = 'aborted'", []),
+        ):
+            for (key,) in self._db.execute(f"SELECT rowid FROM {table} WHERE process {_AMONG}", (among,)).fetchall():
+                update = f"UPDATE {table} SET {mark}, process = NULL, updated_at = ?, change = ? WHERE rowid = ?"
+                self._db.execute(update, (*values, self._now, self._next(), key))
+        count = self._change - before
+        self._finish([])
+        return count
+
+    def _next(self) -> int:
+        self._change += 1
+        return self._change
+
+    def _finish(self, vacated: Iterable[str]) -> None:
+        """Tell the feed about experiments that lost rows, drop the implicit ones that are empty, and save the count."""
+        for key in vacated:
+            implicit = self._db.value("SELECT implicit FROM experiments WHERE experiment_id = ?", key)
+            if implicit and not self._db.value("SELECT 1 FROM rollouts WHERE experiment_id = ? LIMIT 1", key):
+                self._delete_experiment(key)
+            else:
+                self._db.execute("UPDATE experiments SET change = ? WHERE experiment_id = ?", (self._next(), key))
+        self._db.execute("UPDATE counter SET last_change = ?", (self._change,))
+
+    def _put_experiment(self, experiment: Experiment, *, implicit: bool) -> None:
+        names = (experiment.experiment_id, experiment.invocation_id, experiment.name, experiment.model)
+        process = process_name(experiment.pid, experiment.host) if experiment.status == "running" else None
+        state = (experiment.kind, experiment.status, implicit, process, experiment.created_at.timestamp())
+        record = (*(name and bindable(name) for name in names), *state, self._now, self._next(), experiment.to_json())
+        self._db.replace("experiments", [record])
+
+    def _adopt_rows(self, experiment_id: str) -> set[str]:
+        """Move in the rows that were logged before their experiment was. Returns where they had been."""
+        query = "SELECT id, experiment_id FROM rollouts WHERE own_experiment_id = ?"
+        early = self._db.execute(query, (experiment_id,)).fetchall()
+        for key, _ in early:
+            move = "UPDATE rollouts SET experiment_id = ?, own_experiment_id = NULL, change = ? WHERE id = ?"
+            self._db.execute(move, (experiment_id, self._next(), key))
+            self._db.execute(
+                "UPDATE rollout_text SET experiment = ? WHERE rowid = ?", (experiment_token(experiment_id), key)
+            )
+        return {previous for _, previous in early}
+
+    def _put_rows(
+        self, rows: Iterable[Snapshot], stored: dict[str, _Stored], implicit: dict[str, bool], origin: str
+    ) -> set[str]:
+        """Write whole rows, and add the new ones to `stored`. Returns the experiments that rows have left."""
+        summaries, data, texts = [], [], []
+        without_record: dict[str, Snapshot] = {}
+        vacated, stale_progress, stale_text = set(), [], []
+        own_process = process_name()
+        for row in rows:
+            old, change = stored.get(row.rollout_id), self._next()
+            key = old.id if old else change
+            experiment_id = _experiment_of(row, old, implicit, origin)
+            own_id = None if experiment_id == row.experiment_id else row.experiment_id or ""
+            running = row.text is None
+            process = own_process if running else None
+            if implicit.get(experiment_id, True):
+                without_record[experiment_id] = row
+                # A runner's rows live as long as the runner, whose workers may be on other hosts.
+                process = process and process_name(row.pid)
+            placement = (key, row.rollout_id, experiment_id, own_id, process, row.updated_at or self._now, change)
+            summaries.append(placement + row.columns + row.growth)
+            data.append((key, row.data))
+            if not running:
+                texts.append((key, row.text, experiment_token(experiment_id)))
+            if old and old.experiment_id != experiment_id:
+                vacated.add(old.experiment_id)
+            if old and old.has_progress:
+                stale_progress.append(key)
+            if old and running and not old.running:
+                stale_text.append(key)
+            stored[row.rollout_id] = _Stored(key, experiment_id, own_id, running, False)
+        self._delete_keys("rollout_progress WHERE id", stale_progress)
+        self._delete_keys("rollout_text WHERE rowid", stale_text)
+        self._db.replace(_ROLLOUTS, summaries)
+        self._db.replace("rollout_data", data)
+        # FTS5 starts a new segment whenever a rowid is lower than the one before it.
+        self._db.replace("rollout_text (rowid, text, experiment)", sorted(texts))
+        for experiment_id, row in without_record.items():
+            self._put_implicit(implicit_experiment(experiment_id, row))
+        return vacated
+
+    def _put_implicit(self, experiment: Experiment) -> None:
+        if data := self._db.value("SELECT data FROM experiments WHERE experiment_id = ?", experiment.experiment_id):
+            earlier = Experiment.from_json(data)
+            experiment.created_at = min(experiment.created_at, earlier.created_at)
+            experiment.passed = earlier.passed if experiment.passed is None else experiment.passed
+        self._put_experiment(experiment, implicit=True)
+
+    def _put_progress(self, grown: list[tuple[int, Progress]]) -> None:
+        if not grown:
+            return
+        messages = [(key, *message) for key, progress in grown for message in progress.messages.items()]
+        self._db.replace("rollout_progress", messages)
+        fields = (*Growth._fields, "updated_at", "change")
+        values = ", ".join(f"json_extract(value, '$[{place}]')" for place in range(1, len(fields) + 1))
+        updates = [(key, *progress.growth, self._now, self._next()) for key, progress in grown]
+        self._db.execute(
+            f"UPDATE rollouts SET ({', '.join(fields)}) = ({values}) "
+            "FROM json_each(?) WHERE rollouts.id = json_extract(value, '$[0]')",
+            (json.dumps(updates),),
+        )
+
+    def _delete_keys(self, table_and_column: str, keys: list[int]) -> None:
+        if keys:
+            self._db.execute(f"DELETE FROM {table_and_column} {_AMONG}", (json.dumps(keys),))
+
+    def _delete_experiment(self, experiment_id: str) -> int:
+        count = self._delete_rows("experiment_id = ?", experiment_id)
+        if self._db.execute("DELETE FROM experiments WHERE experiment_id = ?", (experiment_id,)).rowcount:
+            self._db.replace("deletions", [(self._next(), experiment_id, None)])
+        return count
+
+    def _delete_rows(self, where: str, *values: Any) -> int:
+        for part in ("rollout_data WHERE id", "rollout_progress WHERE id", "rollout_text WHERE rowid"):
+            self._db.execute(f"DELETE FROM {part} IN (SELECT id FROM rollouts WHERE {where})", values)
+        return self._db.execute(f"DELETE FROM rollouts WHERE {where}", values).rowcount
+
+
+def _experiment_of(row: Snapshot, old: _Stored | None, known: dict[str, bool], origin: str) -> str:
+    if row.experiment_id in known:
+        return row.experiment_id or ""
+    if old and old.own_experiment_id == (row.experiment_id or ""):
+        return old.experiment_id
+    return row.experiment_id if row.experiment_id and names_an_experiment(row) else shared_experiment_id(row, origin)

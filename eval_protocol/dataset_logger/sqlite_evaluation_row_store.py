@@ -1,0 +1,3 @@
+from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
+
+__all__ = ["SqliteEvaluationRowStore"]
