@@ -1,0 +1,17 @@
+"""Files to rows."""
+
+from eval_protocol.data_loader._columns import default_dataset_adapter
+from eval_protocol.data_loader._loaders import DynamicDataLoader, EvaluationRowJsonlDataLoader, InlineDataLoader
+from eval_protocol.data_loader._sources import load_records, load_rows
+from eval_protocol.data_loader.models import DataLoaderResult, EvaluationDataLoader
+
+__all__ = [
+    "DataLoaderResult",
+    "DynamicDataLoader",
+    "EvaluationDataLoader",
+    "EvaluationRowJsonlDataLoader",
+    "InlineDataLoader",
+    "default_dataset_adapter",
+    "load_records",
+    "load_rows",
+]

@@ -1,0 +1,147 @@
+"""CSV and TSV as spreadsheets and people save them. Cells stay text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from eval_protocol.data_loader._faults import MAX_RECORD_CHARACTERS, TOO_LARGE, Fault, Placed, excerpt
+from eval_protocol.data_loader._names import is_known
+from eval_protocol.data_loader._text import split_lines
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_LINES = 200
+_MOST_TITLE_ROWS = 20
+_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_QUOTING_ADVICE = 'Put the whole cell in quotes, and write each " inside it as ""'
+
+_Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    header_line: int
+    header: list[str]
+    known_names: int
+    regular: bool
+    """Most sampled rows are as wide as the header."""
+
+    @property
+    def fit(self) -> tuple[int, bool, bool]:
+        return self.known_names, len(self.header) > 1, self.regular
+
+    @property
+    def padded(self) -> bool:
+        """Spaces around the header's delimiters mean that the spaces around every cell are layout too."""
+        return len(self.header) > 1 and (
+            all(name.startswith(" ") for name in self.header[1:] if name)
+            and any(name.startswith(" ") for name in self.header[1:])
+        )
+
+
+def read_table(chunks: Iterator[str], usual_delimiter: str) -> Placed:
+    # The limit is the whole process's, and its default refuses a long document in a cell.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+    lines = (line.lstrip("\ufeff").rstrip("\x1a") for line in split_lines(chunks))
+    sample = _take_sample(lines)
+    delimiters = usual_delimiter + _DELIMITERS.replace(usual_delimiter, "")
+    if sample and (declared := _DECLARED_DELIMITER.fullmatch(sample[0])) and declared[1] not in '"\n':
+        delimiters, sample[0] = declared[1], "\n"
+    layouts = [layout for delimiter in delimiters if (layout := _find_header(sample, delimiter))]
+    if not layouts:
+        return
+    layout = max(layouts, key=lambda layout: layout.fit)
+    body = sample[layout.header_line - 1 :]
+    options = {"delimiter": layout.delimiter, "skipinitialspace": layout.padded, "strict": True}
+    if layout.delimiter == "\t" and _quotes_are_text(body):
+        options["quoting"] = csv.QUOTE_NONE
+    yield from _records(_rows(chain(body, lines), layout.header_line, **options), layout)
+
+
+def _take_sample(lines: Iterator[str]) -> list[str]:
+    sample, size = [], 0
+    for line in islice(lines, _SAMPLE_LINES):
+        sample.append(line)
+        size += len(line)
+        if size > 1_000_000:
+            break
+    return sample
+
+
+def _rows(lines: Iterable[str], first_line: int = 1, **options: Any) -> Iterator[_Row]:
+    """The rows that are not blank, each with the line that it starts on."""
+    reader = csv.reader(lines, **options)
+    line = first_line
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise Fault(f"{TOO_LARGE}, or a quote in it never closes", line) from None
+        problem = "a quote never closes" if "end of data" in str(error) else "text follows a closing quote"
+        raise Fault(f"{problem}. {_QUOTING_ADVICE}", line) from None
+
+
+def _find_header(sample: Sequence[str], delimiter: str) -> _Layout | None:
+    rows = list(_rows(sample, delimiter=delimiter))
+    if not rows:
+        return None
+    top = [[cell for cell in cells if cell.strip()] for _, cells in rows[:_MOST_TITLE_ROWS]]
+    known = [sum(map(is_known, cells)) for cells in top]
+    # A title has one cell. A later row takes over only when it is plainly a header, since all above it is dropped.
+    at = next((index for index, cells in enumerate(top) if len(cells) > 1 or known[index]), 0)
+    if known[at] < min(2, max(known)) and not (known[at] and len(top[at]) > 1):
+        at = next((index for index, count in enumerate(known) if count > 1), at)
+    line, header = rows[at]
+    widths = Counter(len(cells) for _, cells in rows[at + 1 :])
+    regular = 2 * widths[len(header)] > widths.total()
+    if at and not known[at] and not (regular and widths[len(header)] >= widths.total() - 1):
+        return _Layout(delimiter, *rows[0], known_names=0, regular=False)
+    return _Layout(delimiter, line, header, known[at], regular)
+
+
+def _quotes_are_text(lines: Sequence[str]) -> bool:
+    """Many programs write TSV with no quoting at all, so that a cell may begin with a quote and go on after it."""
+    filled = [line for line in lines if line.strip()]
+    if len({line.count("\t") for line in filled}) > 1:
+        return False
+    try:
+        return sum(1 for _ in _rows(filled, delimiter="\t", strict=True)) != len(filled)
+    except Fault:
+        return True
+
+
+def _records(rows: Iterator[_Row], layout: _Layout) -> Placed:
+    line, header = next(rows, (0, []))
+    names = _column_names(header, line)
+    width, padded = len(names), layout.padded
+    for line, cells in rows:
+        if cells == header:  # Files that were joined.
+            continue
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            advice = f"Put cells that hold {layout.delimiter!r} or a line break in quotes"
+            raise Fault(
+                f"the row has {len(cells)} cells, but the header on line {layout.header_line} has {width}. {advice}",
+                line,
+            )
+        if sum(map(len, cells)) > MAX_RECORD_CHARACTERS:
+            raise Fault(TOO_LARGE, line)
+        record = dict(zip(names, map(str.strip, cells) if padded else cells, strict=False))
+        yield f"line {line}", {name: cell for name, cell in record.items() if cell or not name.startswith("Unnamed: ")}
+
+
+def _column_names(header: Sequence[str], line: int) -> list[str]:
+    names = [name.strip() for name in header]
+    while names and not names[-1]:
+        names.pop()
+    names = [name or f"Unnamed: {index}" for index, name in enumerate(names)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise Fault(f"the header has {count} columns named {excerpt(name)}. Rename or remove one", line)
+    return names
