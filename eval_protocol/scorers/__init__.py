@@ -1,0 +1,32 @@
+"""Ready-made scoring functions. Each takes a row and returns an EvaluateResult with a reason.
+
+A wrong or empty answer scores 0. What is not the model's fault never does: an unusable ground truth raises
+DatasetError, and a scorer that cannot decide marks its result invalid. Either way the row is unscored.
+"""
+
+from eval_protocol.scorers._choice import multiple_choice
+from eval_protocol.scorers._code import code_tests
+from eval_protocol.scorers._environment import environment_return, environment_win
+from eval_protocol.scorers._judge import judge
+from eval_protocol.scorers._numeric import numeric
+from eval_protocol.scorers._structure import json_schema, think_answer
+from eval_protocol.scorers._symbolic import symbolic
+from eval_protocol.scorers._text import exact, regex
+from eval_protocol.scorers._tool_calls import tool_calls
+from eval_protocol.scorers._weighted import weighted
+
+__all__ = [
+    "code_tests",
+    "environment_return",
+    "environment_win",
+    "exact",
+    "json_schema",
+    "judge",
+    "multiple_choice",
+    "numeric",
+    "regex",
+    "symbolic",
+    "think_answer",
+    "tool_calls",
+    "weighted",
+]

@@ -1,0 +1,55 @@
+"""Mathematical equality, by math-verify."""
+
+import re
+import threading
+from typing import Any
+
+from eval_protocol._optional import require
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import EvaluateResult, EvaluationRow
+from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, quoted, unscored, unusable, wrong
+
+_MARKED_UP = re.compile(r"(?<!\\)\$.*\$|\\boxed|\\\(|\\\[", re.DOTALL)
+_PROSE = re.compile(r"(?<![\\A-Za-z{])(?!sqrt|sin|cos|tan|log|exp)[A-Za-z]{3}|\bis\b|\n")
+
+
+def symbolic(row: EvaluationRow, expected: Any = None, *, timeout: int = 5) -> EvaluateResult:
+    """1 when the answer equals the ground truth as mathematics: 1/2 is 0.5, and (x+1)^2 is x^2+2x+1.
+
+    A parse or a comparison that takes over `timeout` whole seconds leaves the row unscored.
+    """
+    library = require("math_verify", purpose="scorers.symbolic", install="math-verify")
+    if threading.current_thread() is not threading.main_thread():
+        raise ConfigurationError("scorers.symbolic limits its time with signals, so call it on the main thread.")
+    if not isinstance(timeout, int) or timeout < 1:
+        raise ConfigurationError(f"timeout is {timeout!r}; use whole seconds, from 1.")
+    truths = accepted_answers(row, expected)
+    try:
+        targets = [_target(library, truth, timeout) for truth in truths]
+        found = _parse(library, answer_of(row), timeout)
+        if not found:
+            return wrong("The answer has no mathematical expression")
+        # By default the library turns its own failures into "not equal".
+        matches = any(library.verify(one, found, timeout_seconds=timeout, raise_on_error=True) for one in targets)
+    except library.errors.TimeoutException:
+        return unscored(f"math-verify could not decide within {timeout} s")
+    return compared(matches, _shown(found), [_shown(target) for target in targets])
+
+
+def _target(library: Any, truth: Any, timeout: int) -> list[Any]:
+    if parsed := _parse(library, str(truth).rpartition("####")[2].strip(), timeout):
+        return parsed
+    raise unusable(truth, "has no mathematical expression")
+
+
+def _parse(library: Any, text: str, timeout: int) -> list[Any]:
+    # The library reads LaTeX only between delimiters. Of a bare 2\sqrt{3} it would take the 2.
+    if text and not _MARKED_UP.search(text) and not _PROSE.search(text):
+        text = f"${text.removesuffix('.')}$"
+    parsed: list[Any] = library.parse(text, parsing_timeout=timeout, raise_on_error=True)
+    return parsed
+
+
+def _shown(parsed: list[Any]) -> str:
+    """The text that was parsed, since printing the expression can take for ever."""
+    return quoted(next((item for item in parsed if isinstance(item, str)), "an expression"))
