@@ -1,5 +1,6 @@
 """Rows to SQLite, with queries and the change feed."""
 
+from eval_protocol.dataset_logger._export import EXPORT_FORMATS, export_rows
 from eval_protocol.dataset_logger._loggers import (
     SqliteDatasetLoggerAdapter,
     default_db_path,
@@ -9,16 +10,22 @@ from eval_protocol.dataset_logger._loggers import (
 from eval_protocol.dataset_logger._reading import Changes, RowScore
 from eval_protocol.dataset_logger._search import search_query
 from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
+from eval_protocol.dataset_logger._transfer import Imported, export_run, import_file
 from eval_protocol.dataset_logger.dataset_logger import DatasetLogger
 
 __all__ = [
+    "EXPORT_FORMATS",
     "Changes",
     "DatasetLogger",
+    "Imported",
     "RowScore",
     "SqliteDatasetLoggerAdapter",
     "SqliteEvaluationRowStore",
     "default_db_path",
     "default_logger",
+    "export_rows",
+    "export_run",
+    "import_file",
     "logger_for",
     "search_query",
 ]

@@ -5,13 +5,34 @@ from collections import Counter, defaultdict
 
 from eval_protocol.dataset_logger._process import DEATH, is_dead
 from eval_protocol.dataset_logger._sql import Connection
-from eval_protocol.models import Experiment, MetricSummary, Summary
+from eval_protocol.models import MetricSummary, Summary
 
 _Scores = dict[object, list[float]]
 
+_MOST_CAUSES = 20
+_CHANGED_SINCE = """SELECT (SELECT change > ?1 FROM experiments WHERE experiment_id = ?2) IS NOT 0
+    OR EXISTS (SELECT 1 FROM rollouts INDEXED BY rollouts_by_change WHERE change > ?1 AND experiment_id = ?2)"""
 
-def summarize(db: Connection, key: str, experiment: Experiment) -> tuple[Summary, Counter[str]]:
-    """The summary, and the number of rows with each outcome."""
+
+class Figures:
+    """Summing up reads every row's columns, so the result is kept until the experiment or one of its rows changes."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[int, Summary, Counter[str]]] = {}
+
+    def of(self, db: Connection, key: str, num_runs: int) -> tuple[Summary, Counter[str]]:
+        """The summary, and the number of rows with each outcome."""
+        known = self._known.get(key)
+        # A running row's process can die without any change to the store.
+        if known is None or known[2]["running"] or db.value(_CHANGED_SINCE, known[0], key):
+            summary, outcomes = _summarize(db, key, num_runs)
+        else:
+            _, summary, outcomes = known
+        self._known[key] = db.value("SELECT last_change FROM counter"), summary, outcomes
+        return summary.model_copy(deep=True), outcomes
+
+
+def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counter[str]]:
     from eval_protocol import stats
 
     outcomes: Counter[str] = Counter()
@@ -39,15 +60,15 @@ def summarize(db: Connection, key: str, experiment: Experiment) -> tuple[Summary
         truncated=int(truncated),
         total_tokens=None if tokens is None else int(tokens),
         cost_dollars=cost,
-        causes=dict(causes.most_common()),
+        causes=dict(causes.most_common(_MOST_CAUSES)),
     )
     if scores:
         estimate = stats.estimate(scores.values())
         summary.score, summary.standard_error = estimate.mean, estimate.standard_error
         summary.ci_low, summary.ci_high = estimate.ci_low, estimate.ci_high
-    if scores and experiment.num_runs > 1:
-        summary.pass_at_k = stats.pass_at_k(list(scores.values()), experiment.num_runs)
-        summary.pass_all_k = stats.pass_all_k(list(scores.values()), experiment.num_runs)
+    if scores and num_runs > 1:
+        summary.pass_at_k = stats.pass_at_k(list(scores.values()), num_runs)
+        summary.pass_all_k = stats.pass_all_k(list(scores.values()), num_runs)
     for name, by_question in metrics.items():
         estimate = stats.estimate(by_question.values())
         summary.metrics[name] = MetricSummary(mean=estimate.mean, ci_low=estimate.ci_low, ci_high=estimate.ci_high)

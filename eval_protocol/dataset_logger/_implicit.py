@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from eval_protocol.dataset_logger._snapshot import Snapshot
 from eval_protocol.models import Experiment
 
+SHARED_PREFIX = "logged-"
+
 _GENERATED_ID = re.compile(r"[a-z]{2,}-[a-z]{2,}-\d{6}")
 
 
@@ -18,7 +20,7 @@ def names_an_experiment(row: Snapshot) -> bool:
 def shared_experiment_id(row: Snapshot, origin: str) -> str:
     """Rows made by hand are listed together when they share an origin (a process, a file), an eval name and a model."""
     key = repr((origin, row.columns.eval_name, row.columns.model))
-    return f"logged-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    return SHARED_PREFIX + hashlib.sha256(key.encode()).hexdigest()[:12]
 
 
 def implicit_experiment(experiment_id: str, row: Snapshot) -> Experiment:

@@ -24,7 +24,7 @@ class SqliteDatasetLoggerAdapter(DatasetLogger):
     ) -> None:
         if db_path is not None and store is not None:
             raise ValueError("Provide only one of db_path or store, not both.")
-        self.store = store or logger_for(db_path).store
+        self.store: SqliteEvaluationRowStore = store or logger_for(db_path).store
         self.db_path = self.store.db_path
 
     def log(self, row: EvaluationRow) -> None:

@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from eval_protocol.dataset_logger._figures import summarize
+from eval_protocol.dataset_logger._figures import Figures
 from eval_protocol.dataset_logger._process import DEATH, is_dead
+from eval_protocol.dataset_logger._repair import parse_row
 from eval_protocol.dataset_logger._sql import Connection
 from eval_protocol.exceptions import StoreError
 from eval_protocol.models import EvaluationRow, Experiment, Message, Status
@@ -41,20 +42,22 @@ class Changes(NamedTuple):
     """Pairs of experiment id and rollout id. With no rollout id, the experiment went with all its rows."""
 
 
-def read_experiments(db: Connection, clause: str, *values: Any) -> list[Experiment]:
+def read_experiments(db: Connection, figures: Figures, clause: str, *values: Any) -> list[Experiment]:
     query = f"SELECT experiment_id, status, implicit, process, data FROM experiments {clause}"
-    return [_experiment(db, *record) for record in db.execute(query, values).fetchall()]
+    return [_experiment(db, figures, *record) for record in db.execute(query, values).fetchall()]
 
 
-def _experiment(db: Connection, key: str, status: Any, implicit: bool, process: str | None, data: str) -> Experiment:
+def _experiment(
+    db: Connection, figures: Figures, key: str, status: Any, implicit: bool, process: str | None, data: str
+) -> Experiment:
     experiment = Experiment.from_json(data)
     experiment.status = "aborted" if is_dead(process) else status
     if implicit:
-        experiment.summary, outcomes = summarize(db, key, experiment)
+        experiment.summary, outcomes = figures.of(db, key, experiment.num_runs)
         experiment.total = outcomes.total()
         experiment.status = "running" if outcomes["running"] else "aborted" if outcomes["aborted"] else "finished"
     elif experiment.status == "aborted" and experiment.summary is None:
-        experiment.summary, _ = summarize(db, key, experiment)
+        experiment.summary, _ = figures.of(db, key, experiment.num_runs)
     return experiment
 
 
@@ -76,7 +79,7 @@ def read_rows(db: Connection, keys: Sequence[int]) -> list[EvaluationRow]:
     rows = []
     for key, rollout_id, experiment_id, outcome, process, count, data in db.execute(query, (json.dumps(keys),)):
         try:
-            row = EvaluationRow.from_json(data)
+            row = parse_row(data)
         except ValueError as error:
             raise StoreError(f"The stored rollout {rollout_id} is not a valid row: {error}") from error
         if outcome in ("running", "aborted") and row.get_outcome() == "running":
@@ -118,11 +121,11 @@ def _add_aggregates(row: EvaluationRow, experiment: Experiment) -> None:
         row.eval_metadata.passed = experiment.passed
 
 
-def read_changes(db: Connection, cursor: int, limit: int) -> Changes:
+def read_changes(db: Connection, figures: Figures, cursor: int, limit: int) -> Changes:
     found = db.execute("SELECT * FROM rollouts WHERE change > ? ORDER BY change LIMIT ?", (cursor, limit))
     names = [column[0] for column in found.description]
     rollouts = [dict(zip(names, record, strict=True)) for record in found]
     end = rollouts[-1]["change"] if len(rollouts) == limit else db.value("SELECT last_change FROM counter")
     between = "WHERE change > ? AND change <= ? ORDER BY change"
     deleted = db.execute(f"SELECT experiment_id, rollout_id FROM deletions {between}", (cursor, end)).fetchall()
-    return Changes(end, rollouts, read_experiments(db, between, cursor, end), deleted)
+    return Changes(end, rollouts, read_experiments(db, figures, between, cursor, end), deleted)

@@ -74,6 +74,14 @@ class Progress:
 
 
 def take_snapshot(row: EvaluationRow) -> Snapshot:
+    try:
+        return _snapshot(row)
+    except (AttributeError, TypeError):
+        # Assignments are not validated, so a message may be a plain dict. This converts it, or says what is wrong.
+        return _snapshot(EvaluationRow.from_json(row.to_json()))
+
+
+def _snapshot(row: EvaluationRow) -> Snapshot:
     execution = row.execution_metadata
     if not execution.rollout_id:
         raise ValueError("execution_metadata.rollout_id is required to store a row. Leave it unset to get a fresh one.")
@@ -139,7 +147,7 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
         _name(training.group_id) if training else None,
         _real(training.advantage) if training else None,
         row.created_at.timestamp(),
-        _metrics(scored) if scored and scored.metrics else None,
+        json.dumps(valid_metrics(scored)) if scored and scored.metrics else None,
         None if outcome in ("running", "scored") else _preview(row.get_unscored_cause()),
         bindable(question.text[:PREVIEW_CHARS]) if question else "",
         _preview(row.ground_truth),
@@ -156,9 +164,9 @@ def _growth(row: EvaluationRow) -> Growth:
     return Growth(len(row.messages), len(replies), *tokens, answer)
 
 
-def _metrics(result: EvaluateResult) -> str:
+def valid_metrics(result: EvaluateResult) -> dict[str, float]:
     valid = {name: float(metric.score) for name, metric in result.metrics.items() if metric.is_score_valid}
-    return json.dumps({bindable(name): score for name, score in valid.items() if math.isfinite(score)})
+    return {bindable(name): score for name, score in valid.items() if math.isfinite(score)}
 
 
 def _searched_text(row: EvaluationRow, columns: Columns) -> str:

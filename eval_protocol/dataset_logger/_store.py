@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from eval_protocol._secrets import redact
 from eval_protocol.dataset_logger._database import Handle, open_store
+from eval_protocol.dataset_logger._figures import Figures
 from eval_protocol.dataset_logger._process import is_dead
 from eval_protocol.dataset_logger._reading import (
     Changes,
@@ -25,7 +26,7 @@ from eval_protocol.dataset_logger._sql import Connection, explained
 from eval_protocol.dataset_logger._transaction import Transaction
 from eval_protocol.dataset_logger._writer import Writer
 from eval_protocol.exceptions import NotFoundError
-from eval_protocol.models import EvaluationRow, Experiment
+from eval_protocol.models import EvaluationRow, Experiment, Summary
 
 _T = TypeVar("_T")
 
@@ -47,6 +48,7 @@ class SqliteEvaluationRowStore:
         self._writing = Handle(self._path, writes=True)
         self._reading = Handle(self._path, writes=False)
         self._writer = Writer(self._writing, self._reading)
+        self._figures = Figures()
         self._growing: set[str] = set()
         with self._reading.transaction():
             pass
@@ -115,13 +117,15 @@ class SqliteEvaluationRowStore:
 
     def get_experiment(self, experiment_id: str) -> Experiment | None:
         with self._read() as db:
-            return next(iter(read_experiments(db, "WHERE experiment_id = ?", bindable(experiment_id))), None)
+            return next(
+                iter(read_experiments(db, self._figures, "WHERE experiment_id = ?", bindable(experiment_id))), None
+            )
 
     def list_experiments(self, name: str | None = None, limit: int | None = None) -> list[Experiment]:
         """Newest first."""
         clause = f"WHERE name = coalesce(?, name) {_NEWEST_FIRST} LIMIT coalesce(?, -1)"
         with self._read() as db:
-            return read_experiments(db, clause, name and bindable(name), limit)
+            return read_experiments(db, self._figures, clause, name and bindable(name), limit)
 
     def find_experiment(self, ref: str) -> Experiment:
         """By id, by a prefix that only one id has, or by `latest`, `latest~1` and so on."""
@@ -129,16 +133,21 @@ class SqliteEvaluationRowStore:
             return exact
         with self._read() as db:
             if latest := re.fullmatch(r"latest(?:~(\d{1,9}))?", ref):
-                found = read_experiments(db, f"{_NEWEST_FIRST} LIMIT 1 OFFSET ?", int(latest[1] or 0))
+                found = read_experiments(db, self._figures, f"{_NEWEST_FIRST} LIMIT 1 OFFSET ?", int(latest[1] or 0))
             else:
                 clause = f"WHERE ?1 != '' AND substr(experiment_id, 1, length(?1)) = ?1 {_NEWEST_FIRST} LIMIT 4"
-                found = read_experiments(db, clause, bindable(ref))
+                found = read_experiments(db, self._figures, clause, bindable(ref))
         if len(found) > 1:
             ids = ", ".join(experiment.experiment_id for experiment in found)
             raise NotFoundError(f"Several runs start with {ref!r}, among them {ids}. Give more of the id.")
         if not found:
             raise NotFoundError(f"No run matches {ref!r} in {self.db_path}. `ep runs` lists them.")
         return found[0]
+
+    def summarize(self, experiment: Experiment) -> Summary:
+        """The figures of the rows that it has now. A running experiment has no summary of its own."""
+        with self._read() as db:
+            return self._figures.of(db, bindable(experiment.experiment_id), experiment.num_runs)[0]
 
     def last_change(self) -> int:
         """The cursor from which `changes` gives only what happens from now on."""
@@ -148,7 +157,7 @@ class SqliteEvaluationRowStore:
     def changes(self, cursor: int = 0, limit: int = 1_000) -> Changes:
         """What any process has changed above the cursor, with at most `limit` rollouts. Ask again from `.cursor`."""
         with self._read() as db:
-            return read_changes(db, cursor, max(limit, 1))
+            return read_changes(db, self._figures, cursor, max(limit, 1))
 
     def connect(self) -> sqlite3.Connection:
         """A new read-only connection for your own SQL, which you close."""

@@ -67,6 +67,8 @@ class Transaction:
     def abort(self, processes: Iterable[str]) -> int:
         """Mark what these processes left running. Only columns change: the JSON stays as it was written."""
         before, among = self._change, json.dumps(list(processes))
+        query = f"SELECT DISTINCT experiment_id FROM rollouts WHERE process {_AMONG}"
+        affected = [key for (key,) in self._db.execute(query, (among,))]
         for table, mark, values in (
             ("rollouts", "outcome = 'aborted', cause = ?", [DEATH]),
             ("experiments", "status = 'aborted'", []),
@@ -75,16 +77,16 @@ class Transaction:
                 update = f"UPDATE {table} SET {mark}, process = NULL, updated_at = ?, change = ? WHERE rowid = ?"
                 self._db.execute(update, (*values, self._now, self._next(), key))
         count = self._change - before
-        self._finish([])
+        self._finish(affected)
         return count
 
     def _next(self) -> int:
         self._change += 1
         return self._change
 
-    def _finish(self, vacated: Iterable[str]) -> None:
-        """Tell the feed about experiments that lost rows, drop the implicit ones that are empty, and save the count."""
-        for key in vacated:
+    def _finish(self, affected: Iterable[str]) -> None:
+        """Put the affected experiments in the feed, drop the implicit ones that are empty, and save the counter."""
+        for key in affected:
             implicit = self._db.value("SELECT implicit FROM experiments WHERE experiment_id = ?", key)
             if implicit and not self._db.value("SELECT 1 FROM rollouts WHERE experiment_id = ? LIMIT 1", key):
                 self._delete_experiment(key)
