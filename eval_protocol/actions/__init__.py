@@ -1,5 +1,19 @@
 """Action formats: one definition gives the prompt text, the constraint and the parser."""
 
+from eval_protocol.actions._call import CallFormat
+from eval_protocol.actions._call_syntax import Call
 from eval_protocol.actions._constraint import Constraint
+from eval_protocol.actions._format import ActionError, ActionFormat
+from eval_protocol.actions._json import JsonFormat
+from eval_protocol.actions._text import ChoiceFormat, RegexFormat
 
-__all__ = ["Constraint"]
+__all__ = [
+    "ActionError",
+    "ActionFormat",
+    "Call",
+    "CallFormat",
+    "ChoiceFormat",
+    "Constraint",
+    "JsonFormat",
+    "RegexFormat",
+]

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from eval_protocol.actions import Constraint
+from eval_protocol.actions._constraint import schema_problem
 
 _WRAPPED = re.compile(r'\s*\{\s*"reply"\s*:\s*"((?:[^"\\]|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)')
 _JSON_OPENINGS = {"object": "{", "array": "[", "string": '"'}
@@ -43,16 +44,11 @@ def obeys(constraint: Constraint, text: str, *, cut_off: bool) -> bool:
     schema = constraint.json_schema or {}
     if cut_off:
         return text.lstrip()[:1] in _JSON_OPENINGS.get(str(schema.get("type")), '{["-0123456789tfn')
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
-
     try:
         value = json.loads(text, strict=False)
     except (ValueError, RecursionError):
         return False
-    # With a registry of its own, the validator does not fetch a schema's remote references.
-    validator = validators.validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
-    return bool(validator.is_valid(value))
+    return not schema or schema_problem(schema, value) is None
 
 
 def _may_start(pattern: str, text: str) -> bool:
