@@ -1,7 +1,12 @@
 """Secrets stop at the request: parameters are redacted by name, and error text by the values seen so far."""
 
+import inspect
 import re
 from collections.abc import Mapping
+from datetime import date
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
 REDACTED = "[redacted]"
@@ -54,10 +59,21 @@ def _redact_entry(name: object, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_redact_entry(name, item) for item in value]
     if not isinstance(value, str):
-        return value
+        return value if value is None or isinstance(value, int | float) else _describe(name, value)
     if is_secret_name(name):
         return _hide(value, True)
     return scrub(value) if "://" in value else value
+
+
+def _describe(name: object, value: object) -> str:
+    """Clients, classes and the like are stored as text that is the same in every process."""
+    if is_secret_name(name):
+        return REDACTED
+    if isinstance(value, type) or inspect.isfunction(value):
+        return value.__qualname__
+    text = repr(sorted(value, key=repr) if isinstance(value, set | frozenset) else value)
+    plain = isinstance(value, set | frozenset | PurePath | Number | Enum | re.Pattern | date)
+    return text if plain else f"<{type(value).__name__}>"
 
 
 def _may_be_key(header: object, value: object) -> bool:

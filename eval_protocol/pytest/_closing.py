@@ -1,0 +1,45 @@
+"""The end of a pytest run that had evals: the files that were asked for, the table, and where to look next."""
+
+import shlex
+import shutil
+from collections.abc import Sequence
+
+import pytest
+
+from eval_protocol.dataset_logger import default_db_path
+from eval_protocol.dataset_logger._loggers import storage_is_enabled
+from eval_protocol.exceptions import EvalProtocolError
+from eval_protocol.pytest._flags import current_settings
+from eval_protocol.runner import ExperimentResult
+from eval_protocol.runner._files import write_requested_files
+from eval_protocol.runner._table import render_results
+from eval_protocol.server._address import DEFAULT_PORT, running_viewer_url
+
+
+class Closing:
+    def __init__(self, session: pytest.Session, results: Sequence[str]) -> None:
+        self._results = [ExperimentResult.from_json(text) for text in results]
+        self._settings = current_settings()
+        try:
+            self._remarks = write_requested_files(self._settings, self._results)
+        except EvalProtocolError as error:
+            self._remarks = [f"Error: {error}"]
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def print(self, reporter: "pytest.TerminalReporter") -> None:
+        width = shutil.get_terminal_size().columns if reporter.isatty() else None
+        reporter.section("evals")
+        reporter.write(render_results(self._results, width=width, colour=reporter.hasmarkup))
+        for line in [*self._remarks, *(self._next_steps() if storage_is_enabled() else ())]:
+            reporter.line(line)
+
+    def _next_steps(self) -> list[str]:
+        lines = []
+        if any(result.experiment.status == "aborted" or result.summary.errors for result in self._results):
+            lines.append("Finished rows are stored. Add --ep-resume to run only the rest.")
+        db = self._settings.db
+        path = f"/runs/{self._results[0].experiment.experiment_id}" if len(self._results) == 1 else "/"
+        if url := running_viewer_url(db or default_db_path()):
+            return [*lines, f"View: {url}{path}"]
+        command = f"ep logs --db {shlex.quote(str(db))}" if db else "ep logs"
+        return [*lines, f"View: run `{command}`, then open http://127.0.0.1:{DEFAULT_PORT}{path}"]

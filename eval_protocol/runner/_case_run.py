@@ -1,0 +1,139 @@
+"""One test case from start to verdict. This coroutine runs on the caller's thread."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from eval_protocol.dataset_logger import default_db_path
+from eval_protocol.exceptions import StoreError
+from eval_protocol.models import CompletionParams
+from eval_protocol.rollouts import RolloutProcessorConfig
+from eval_protocol.rollouts._processor import PolicyFactory, SharedPolicies
+from eval_protocol.runner._baseline import check_writable, find_baseline
+from eval_protocol.runner._breaker import Breaker
+from eval_protocol.runner._caller import Caller
+from eval_protocol.runner._cases import Case
+from eval_protocol.runner._conclude import conclude
+from eval_protocol.runner._evaluation import Evaluation
+from eval_protocol.runner._failures import describe
+from eval_protocol.runner._loops import on_rollout_loop
+from eval_protocol.runner._pipeline import Pipeline, RunStoppedError
+from eval_protocol.runner._prepare import Prepared, prepare
+from eval_protocol.runner._result import ExperimentResult
+from eval_protocol.runner._scoring import Scorer
+from eval_protocol.runner._settings import Settings
+from eval_protocol.runner._track import Track
+
+
+class Observer:
+    """Hears of a case's experiments, also when the run is interrupted and returns nothing."""
+
+    def started(self, tracks: Sequence[Track]) -> None: ...
+
+    def finished(self, results: Sequence[ExperimentResult]) -> None: ...
+
+
+async def run_case(
+    evaluation: Evaluation,
+    case: Case,
+    settings: Settings,
+    *,
+    fixtures: Mapping[str, Any],
+    observer: Observer,
+    policies: PolicyFactory | None = None,
+) -> list[ExperimentResult]:
+    """`evaluation` already has the settings applied. A failed gate is a result; only what prevents a verdict raises."""
+    scorer = Scorer(evaluation, {**fixtures, **case.kwargs})
+    prepared = prepare(evaluation, case, settings)
+    tracks = prepared.tracks
+    baselines = [find_baseline(settings.baseline, track.experiment) if settings.baseline else None for track in tracks]
+    if settings.save_baseline:
+        check_writable(settings.save_baseline)
+    results: list[ExperimentResult] = []
+    stopped = None
+    async with AsyncExitStack() as cleanups:
+        pipeline = _pipeline(evaluation, case, settings, prepared, scorer, policies or SharedPolicies(), cleanups)
+        if not settings.rescore:
+            _set_up(evaluation, cleanups)
+        for track in tracks:
+            track.logger.log_experiment(track.experiment)
+            track.logger.flush()  # A store that cannot be written is found before anything is paid for.
+        observer.started(tracks)
+        try:
+            await on_rollout_loop(pipeline.run(prepared.groups, prepared.group_count))
+        except RunStoppedError as error:
+            stopped = str(error)
+        except BaseException as error:
+            interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+            stopped = "The run was interrupted." if interrupted else describe(error)
+            raise
+        finally:
+            try:
+                for track, baseline in zip(tracks, baselines, strict=True):
+                    results.append(conclude(track, evaluation, settings, baseline, stopped))
+            except StoreError:
+                results.clear()
+                raise
+            finally:
+                observer.finished(results)
+    return results
+
+
+def _set_up(evaluation: Evaluation, cleanups: AsyncExitStack) -> None:
+    processor = evaluation.rollout_processor
+    # Registered first, so that a setup that fails halfway is undone too.
+    cleanups.callback(processor.cleanup)
+    cleanups.push_async_callback(lambda: on_rollout_loop(processor.acleanup()))
+    processor.setup()
+
+
+def _pipeline(
+    evaluation: Evaluation,
+    case: Case,
+    settings: Settings,
+    prepared: Prepared,
+    scorer: Scorer,
+    policies: PolicyFactory,
+    cleanups: AsyncExitStack,
+) -> Pipeline:
+    semaphore = asyncio.Semaphore(evaluation.max_concurrent_rollouts)
+    configs, breakers = {}, {}
+    for member, track in enumerate(prepared.tracks):
+        params = {} if settings.rescore else case.members[member]
+        config = configs[track] = processor_config(evaluation, params, semaphore)
+        config.logger, config.policy_factory = track.logger, policies
+        if settings.cache and not settings.rescore:
+            from eval_protocol.runner._cache import ReplyCache
+
+            path = Path(settings.db or default_db_path()).expanduser().with_suffix(".replies.db")
+            config.policy_factory = cache = ReplyCache(path, policies, member)
+            track.notes.append(cache.describe)
+            cleanups.callback(cache.close)
+        has_worked = track in prepared.stored and prepared.stored[track].any_scored
+        tolerant = evaluation.max_unscored == 1
+        breakers[track] = Breaker(evaluation.max_concurrent_rollouts, has_worked=has_worked, tolerant=tolerant)
+    return Pipeline(evaluation, scorer, Caller(), configs, breakers)
+
+
+def processor_config(
+    evaluation: Evaluation, params: CompletionParams, semaphore: asyncio.Semaphore
+) -> RolloutProcessorConfig:
+    """What the decorator's arguments say. The caller sets `logger` and `policy_factory`."""
+    return RolloutProcessorConfig(
+        completion_params={name: _own_copy(value) for name, value in params.items()},
+        mcp_config_path=evaluation.mcp_config_path or "",
+        semaphore=semaphore,
+        server_script_path=evaluation.server_script_path,
+        steps=evaluation.steps,
+        kwargs=dict(evaluation.rollout_processor_kwargs or {}),
+        exception_handler_config=evaluation.exception_handler_config,
+    )
+
+
+def _own_copy(value: Any) -> Any:
+    """A processor that edits its parameters must not change the next run's. Clients and the like stay shared."""
+    if isinstance(value, dict):
+        return {key: _own_copy(item) for key, item in value.items()}
+    return [_own_copy(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,80 @@
+"""Ending an experiment: its figures, its verdict, and the last writes."""
+
+import itertools
+
+from eval_protocol.exceptions import FailedPreconditionError
+from eval_protocol.runner._baseline import Baseline, gate_on_baseline
+from eval_protocol.runner._compare import compare_scores, stored_scores
+from eval_protocol.runner._evaluation import Evaluation
+from eval_protocol.runner._outputs import write_rows
+from eval_protocol.runner._prepare import store_of
+from eval_protocol.runner._result import ExperimentResult, RowBrief
+from eval_protocol.runner._settings import Settings
+from eval_protocol.runner._track import Track
+from eval_protocol.runner._verdict import threshold_failures, unscored_failures
+
+_FLIPPED_EXAMPLES = 10
+
+
+def conclude(
+    track: Track, evaluation: Evaluation, settings: Settings, baseline: Baseline | None, stopped: str | None
+) -> ExperimentResult:
+    """`stopped` says why the run did not reach its end."""
+    result = track.result(complete=stopped is None)
+    experiment = result.experiment
+    if track.reused:
+        result.notes.append(f"Resumed: {track.reused:,} of {experiment.total:,} rows were already done.")
+    if stopped is not None:
+        experiment.failures, experiment.passed = [stopped], False
+    else:
+        # A baseline with holes would weaken every later gate, so saving one counts as gating.
+        gated = bool(experiment.passed_threshold or baseline or settings.save_baseline)
+        experiment.failures = [
+            *unscored_failures(result.summary, experiment.total or 0, evaluation.max_unscored, gated=gated),
+            *threshold_failures(result.summary, result.scores, experiment.passed_threshold),
+        ]
+        if baseline and result.scores:
+            gate_on_baseline(result, baseline)
+        elif settings.rescore and experiment.rescored_from:
+            _compare_with_old_scores(result, track, experiment.rescored_from)
+        has_gate = experiment.passed_threshold or baseline
+        experiment.passed = False if experiment.failures else True if has_gate else None
+    _show_flipped_rows(result)
+    _store(track, result, settings)
+    return result
+
+
+def _compare_with_old_scores(result: ExperimentResult, track: Track, old: str) -> None:
+    scores = stored_scores(store_of(track.logger, "--ep-rescore"), old)
+    try:
+        result.comparison = compare_scores(old, scores, result.experiment.experiment_id, result.scores)
+    except FailedPreconditionError:
+        result.notes.append(f"No question has a score both here and in {old}, so there is nothing to compare.")
+
+
+def _show_flipped_rows(result: ExperimentResult) -> None:
+    if result.comparison is None:
+        return
+    flipped = [*result.comparison.regressed_rows, *result.comparison.improved_rows][:_FLIPPED_EXAMPLES]
+    regressed = set(result.comparison.regressed_rows)
+    briefs: dict[str | None, list[RowBrief]] = {row_id: [] for row_id in flipped}
+    for row in itertools.takewhile(lambda _: flipped, result.rows()):
+        if row.input_metadata.row_id in briefs and row.get_score() is not None:
+            briefs[row.input_metadata.row_id].append(RowBrief.of(row))
+    # Of a question's repeats, the one that shows the change best.
+    picks = [(min if row_id in regressed else max)(rows, key=_score) for row_id, rows in briefs.items() if rows]
+    result.examples = picks or result.examples
+
+
+def _score(brief: RowBrief) -> float:
+    return brief.score or 0.0
+
+
+def _store(track: Track, result: ExperimentResult, settings: Settings) -> None:
+    logger = track.logger
+    if not getattr(logger, "keeps_experiments", False):
+        for row in result.rows():
+            logger.log(row)
+    logger.log_experiment(track.experiment)
+    logger.flush()
+    write_rows(settings.output_dir, track.experiment, track.records())

@@ -1,0 +1,136 @@
+"""A case's rows: read and checked in full before any model call, then handed out as fresh copies."""
+
+import copy
+import hashlib
+import itertools
+import json
+import pickle
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from eval_protocol.data_loader import default_dataset_adapter, load_records, load_rows
+from eval_protocol.exceptions import DatasetError
+from eval_protocol.models import EvaluationRow
+from eval_protocol.models._row import digest
+from eval_protocol.runner._cases import Case
+from eval_protocol.runner._evaluation import Evaluation
+from eval_protocol.runner._spool import Spool
+
+_NOT_CONTENT: dict[str, Any] = {
+    "created_at": True,
+    "pid": True,
+    "execution_metadata": True,
+    "eval_metadata": True,
+    "rollout_status": True,
+    "input_metadata": {"row_id", "completion_params"},
+}
+
+
+class Dataset:
+    """`dataset[i]` is a new deep copy of row i, which has its `row_id`."""
+
+    def __init__(self, evaluation: Evaluation, case: Case) -> None:
+        self._spool = Spool()
+        self._unpicklable: dict[int, EvaluationRow] = {}
+        fingerprint = hashlib.sha256()
+        for row, content in _prepared(evaluation, case):
+            fingerprint.update(f"{row.input_metadata.row_id!a}{content}".encode())
+            self._keep(row)
+        if not len(self):
+            why = "no row has one of filtered_row_ids" if evaluation.filtered_row_ids is not None else "it has no rows"
+            raise DatasetError(f"The dataset of {evaluation.name} is empty: {why}.")
+        self.digest = fingerprint.hexdigest()[:16]
+
+    def _keep(self, row: EvaluationRow) -> None:
+        try:
+            self._spool.append(pickle.dumps(row, pickle.HIGHEST_PROTOCOL))
+        except (pickle.PicklingError, TypeError, AttributeError):  # It holds a lambda, or an instance of a local class.
+            self._unpicklable[len(self)] = row
+            self._spool.append(b"")
+
+    def __len__(self) -> int:
+        return len(self._spool)
+
+    def __getitem__(self, index: int) -> EvaluationRow:
+        row: EvaluationRow = (
+            pickle.loads(blob) if (blob := self._spool[index]) else copy.deepcopy(self._unpicklable[index])
+        )
+        return row
+
+    def __iter__(self) -> Iterator[EvaluationRow]:
+        return (self[index] for index in range(len(self)))
+
+
+def _prepared(evaluation: Evaluation, case: Case) -> Iterator[tuple[EvaluationRow, str]]:
+    """Ids come first, so that the filter can name generated ones, and a prompt added by preprocess_fn keeps them."""
+    limit, wanted = evaluation.max_dataset_rows, evaluation.filtered_row_ids
+    adapter = evaluation.dataset_adapter
+    if case.source == "input_dataset" and adapter not in (None, default_dataset_adapter) and adapter:
+        records = itertools.chain.from_iterable(map(load_records, case.data))
+        if wanted is None:
+            records, limit = itertools.chain(itertools.islice(records, limit)), None
+        rows = _checked(adapter(list(records)), "dataset_adapter")
+    else:
+        rows = _read(case)
+    ids = _RowIds()
+    named: Iterator[tuple[EvaluationRow, str]] = map(ids.name, rows)
+    if wanted is not None:
+        kept = set(map(str, wanted))
+        named = (pair for pair in named if pair[0].input_metadata.row_id in kept)
+    named = itertools.islice(named, limit)
+    if evaluation.preprocess_fn is None:
+        return named
+    processed = evaluation.preprocess_fn([copy.deepcopy(row) for row, _ in named])
+    return map(_RowIds(generated=set(ids.counts)).name, _checked(processed, "preprocess_fn"))
+
+
+def _read(case: Case) -> Iterator[EvaluationRow]:
+    match case.source:
+        case "input_dataset":
+            return itertools.chain.from_iterable(map(load_rows, case.data))
+        case "input_messages":
+            return (EvaluationRow(messages=messages) for messages in case.data)
+        case "input_rows":
+            return _checked(case.data, "input_rows")
+    return _checked((row for loader in case.data for result in loader.load() for row in result.rows), "data_loaders")
+
+
+def _checked(rows: Any, origin: str) -> Iterator[EvaluationRow]:
+    if not isinstance(rows, Iterable) or isinstance(rows, EvaluationRow):
+        raise DatasetError(f"{origin} must give a list of EvaluationRow, not {type(rows).__name__}.")
+    for index, row in enumerate(rows):
+        if not isinstance(row, EvaluationRow):
+            raise DatasetError(f"{origin} must give EvaluationRows, but item {index} is a {type(row).__name__}.")
+        yield row
+
+
+class _RowIds:
+    """Rows without an id are named after their content. Equal ones are separate questions, so they are numbered."""
+
+    def __init__(self, generated: set[str] | None = None) -> None:
+        self.counts: dict[str, int] = {}
+        self._generated = generated or set()
+
+    def name(self, row: EvaluationRow) -> tuple[EvaluationRow, str]:
+        content = _content_digest(row)
+        given = row.input_metadata.row_id
+        if given is not None and given not in self._generated:
+            return row, content
+        base = given or content
+        count = self.counts[base] = self.counts.get(base, 0) + 1
+        # The row may be the user's own object, which is left as it was.
+        metadata = row.input_metadata.model_copy(update={"row_id": base if count == 1 else f"{base}-{count}"})
+        return row.model_copy(update={"input_metadata": metadata}), content
+
+
+def _content_digest(row: EvaluationRow) -> str:
+    """Baselines that users commit hold these, so fields left at their default, as new ones will be, do not count."""
+    content = row.model_dump(exclude=_NOT_CONTENT, exclude_defaults=True, warnings=False)
+    metadata = content.pop("input_metadata", {})
+    info = metadata.pop("dataset_info", None) or {}
+    # A loader notes each row's position, which changes when another row is added.
+    parts = [content, metadata, {key: value for key, value in info.items() if not str(key).startswith("data_loader_")}]
+    try:
+        return digest(parts)[:16]
+    except TypeError:  # Keys of several types cannot be sorted.
+        return digest(json.loads(json.dumps(parts, default=repr, skipkeys=True)))[:16]

@@ -1,0 +1,104 @@
+"""Everything that is settled before the first model call: the experiments, and which jobs they need."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from eval_protocol.dataset_logger import (
+    DatasetLogger,
+    SqliteDatasetLoggerAdapter,
+    SqliteEvaluationRowStore,
+    default_logger,
+    logger_for,
+)
+from eval_protocol.dataset_logger._loggers import storage_is_enabled
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.runner import _reuse
+from eval_protocol.runner._cases import Case
+from eval_protocol.runner._dataset import Dataset
+from eval_protocol.runner._evaluation import Evaluation
+from eval_protocol.runner._plan import Job, JobMaker, dataset_job, plan
+from eval_protocol.runner._provenance import code_version, new_experiment
+from eval_protocol.runner._settings import Settings
+from eval_protocol.runner._track import Track
+
+
+@dataclass(frozen=True)
+class Prepared:
+    tracks: list[Track]
+    groups: Iterator[list[Job]]
+    group_count: int
+    stored: dict[Track, _reuse.StoredRows] = field(default_factory=dict)
+    """The earlier rows of each experiment that is resumed or re-scored."""
+
+
+def logger_of(evaluation: Evaluation, settings: Settings) -> DatasetLogger:
+    """The default is pinned to one store here, so that a run cannot be split over two."""
+    if evaluation.logger is not None and evaluation.logger is not default_logger:
+        return evaluation.logger
+    return logger_for(settings.db) if storage_is_enabled() else default_logger
+
+
+def store_of(logger: DatasetLogger, flag: str) -> SqliteEvaluationRowStore:
+    if not isinstance(logger, SqliteDatasetLoggerAdapter):
+        raise ConfigurationError(f"{flag} needs the SQLite store. Remove logger= and DISABLE_EP_SQLITE_LOG.")
+    return logger.store
+
+
+def prepare(evaluation: Evaluation, case: Case, settings: Settings) -> Prepared:
+    logger = logger_of(evaluation, settings)
+    if settings.rescore:
+        return _prepare_rescore(evaluation, case, logger, settings.rescore)
+    dataset = Dataset(evaluation, case)
+    experiments = [
+        new_experiment(evaluation, case, member, dataset.digest, len(dataset)) for member in range(len(case.members))
+    ]
+    tracks = [Track(experiment, logger, code_version(evaluation.function)) for experiment in experiments]
+    make: JobMaker = partial(dataset_job, evaluation, dataset)
+    stored = {}
+    if settings.resume:
+        stored = _resume(tracks, store_of(logger, "--ep-resume"))
+        make = _reuse.resuming(stored, make)
+    places = ((row, run) for row in range(len(dataset)) for run in range(evaluation.num_runs))
+    count = evaluation.num_runs * (1 if evaluation.mode == "all" else len(dataset))
+    return _prepared(evaluation, tracks, plan(evaluation.mode, tracks, places, make), count, stored)
+
+
+def _resume(tracks: list[Track], store: SqliteEvaluationRowStore) -> dict[Track, _reuse.StoredRows]:
+    stored = {}
+    for track in tracks:
+        if (experiment := _reuse.experiment_to_resume(store, track.experiment)) is None:
+            track.notes.append(lambda: "There was no run to resume, so this is a new one.")
+            continue
+        track.experiment = experiment
+        stored[track] = _reuse.StoredRows(store, experiment.experiment_id)
+        _reuse.restore_run_ids(track, stored[track])
+    return stored
+
+
+def _prepare_rescore(evaluation: Evaluation, case: Case, logger: DatasetLogger, ref: str) -> Prepared:
+    store = store_of(logger, "--ep-rescore")
+    stored = {}
+    for old in _reuse.experiments_to_rescore(store, ref, evaluation.mode):
+        rows = _reuse.StoredRows(store, old.experiment_id)
+        if not rows.ids:
+            raise ConfigurationError(f"Run {old.experiment_id} has no stored rollouts to score.")
+        experiment = _reuse.rescored_experiment(old, new_experiment(evaluation, case, 0, "unknown", 0), rows)
+        stored[Track(experiment, logger, code_version(evaluation.function))] = rows
+    tracks = list(stored)
+    places = sorted(set(itertools.chain.from_iterable(rows.ids for rows in stored.values())))
+    groups = plan(evaluation.mode, tracks, places, _reuse.rescoring(stored))
+    return _prepared(evaluation, tracks, groups, len(places), stored)
+
+
+def _prepared(
+    evaluation: Evaluation,
+    tracks: list[Track],
+    groups: Iterator[list[Job]],
+    count: int,
+    stored: dict[Track, _reuse.StoredRows],
+) -> Prepared:
+    if evaluation.mode == "groupwise":
+        _reuse.link_group([track.experiment for track in tracks])
+    return Prepared(tracks, groups, count, stored)

@@ -1,0 +1,61 @@
+"""What a finished experiment hands back."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr
+
+from eval_protocol.models import EvaluationRow, Experiment, Summary
+from eval_protocol.models._base import Model
+from eval_protocol.runner._compare import Comparison
+
+_PREVIEW = 200
+
+
+class RowBrief(Model):
+    """Enough of a row to recognise it in a report."""
+
+    row_id: str | None
+    score: float | None
+    question: str
+    answer: str
+    expected: str | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, row: EvaluationRow) -> Self:
+        question, result = row.get_first_user_message(), row.evaluation_result
+        return cls(
+            row_id=row.input_metadata.row_id,
+            score=row.get_score(),
+            question=question.text[:_PREVIEW] if question else "",
+            answer=row.get_answer()[:_PREVIEW],
+            expected=_preview(row.ground_truth),
+            reason=_preview(result.reason if result else None),
+        )
+
+
+def _preview(value: Any) -> str | None:
+    return None if value is None else str(value)[:_PREVIEW]
+
+
+class ExperimentResult(Model):
+    experiment: Experiment
+    summary: Summary
+    scores: dict[str, list[float]] = Field(default_factory=dict, repr=False)
+    """Each question's scores, by row id."""
+    comparison: Comparison | None = None
+    """Against the baseline, or against the run that was re-scored."""
+    examples: list[RowBrief] = Field(default_factory=list, repr=False)
+    """A few rows to look at first: those that regressed, or else the lowest scores."""
+    notes: list[str] = Field(default_factory=list)
+    _rows: Callable[[], Iterator[EvaluationRow]] = PrivateAttr(default=lambda: iter(()))
+
+    @property
+    def passed(self) -> bool:
+        """False when a gate failed, or when too few rows were scored."""
+        return not self.experiment.failures
+
+    def rows(self) -> Iterator[EvaluationRow]:
+        """The rollouts, in dataset order, read one at a time."""
+        return self._rows()

@@ -1,0 +1,168 @@
+"""Never pay twice: continuing a stored experiment, and scoring its rollouts again as a new one."""
+
+import os
+import socket
+from collections.abc import Sequence
+
+from eval_protocol.dataset_logger import SqliteEvaluationRowStore
+from eval_protocol.exceptions import ConfigurationError, NotFoundError
+from eval_protocol.models import EvaluationRow, Experiment, Status
+from eval_protocol.runner._plan import Job, JobMaker
+from eval_protocol.runner._provenance import SCORING_MARKS
+from eval_protocol.runner._track import Track
+
+
+class StoredRows:
+    """An experiment's rollouts by their place. Only ids are held; a row is read when it is wanted."""
+
+    def __init__(self, store: SqliteEvaluationRowStore, experiment_id: str) -> None:
+        self._store = store
+        self.ids: dict[tuple[int, int], str] = {}
+        self.any_scored = False
+        for position, stored in enumerate(store.iter_scores(experiment_id)):
+            row_index = position if stored.row_index is None else stored.row_index
+            self.ids[row_index, stored.run_index or 0] = stored.rollout_id
+            self.any_scored |= stored.outcome == "scored"
+
+    def get(self, row_index: int, run_index: int) -> EvaluationRow | None:
+        rollout_id = self.ids.get((row_index, run_index))
+        return None if rollout_id is None else self._store.get_row(rollout_id)
+
+
+def experiment_to_resume(store: SqliteEvaluationRowStore, wanted: Experiment) -> Experiment | None:
+    """The last run like `wanted`, made ready to go on. None when this case has never run."""
+    marks = wanted.fingerprint
+    earlier = [
+        experiment
+        for experiment in store.list_experiments(name=wanted.name)
+        if experiment.kind == "eval"
+        and all(experiment.fingerprint.get(name) == marks[name] for name in ("eval", "variant"))
+    ]
+    same_case = [experiment for experiment in earlier if experiment.fingerprint.get("_slot") == marks["_slot"]]
+    # Cases that were reordered are still found. A group's members are not, since they may be alike but for their place.
+    candidates = same_case if wanted.mode == "groupwise" else same_case + earlier
+    found = next((experiment for experiment in candidates if not _changes(experiment, wanted)), None)
+    if found is None and same_case:
+        raise ConfigurationError(_refusal(same_case[0], wanted))
+    if found is None:
+        return None
+    if found.status == "running" and found.host == socket.gethostname():
+        raise ConfigurationError(
+            f"Run {found.experiment_id} cannot be resumed: process {found.pid} is still running it."
+        )
+    kept = ("experiment_id", "invocation_id", "created_at", "duration_seconds", "rescored_from", "fingerprint")
+    return wanted.model_copy(update={name: getattr(found, name) for name in kept} | {"pid": os.getpid()})
+
+
+def _changes(old: Experiment, new: Experiment) -> dict[str, tuple[str, str]]:
+    names = sorted(name for name in old.fingerprint.keys() | new.fingerprint.keys() if not name.startswith("_"))
+    pairs = {name: (old.fingerprint.get(name, "unset"), new.fingerprint.get(name, "unset")) for name in names}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _refusal(old: Experiment, new: Experiment) -> str:
+    changes = _changes(old, new)
+    lines = [
+        f"the {name} has changed"
+        if name in ("dataset", "scoring function")
+        else f"{name} was {before} and is now {after}"
+        for name, (before, after) in changes.items()
+    ]
+    advice = "Undo the change, or start a new run without --ep-resume."
+    if changes.keys() <= set(SCORING_MARKS):
+        advice = f"Score its rollouts again with --ep-rescore {old.experiment_id}, then resume."
+    return f"Run {old.experiment_id} cannot be resumed: {'; '.join(lines)}. {advice}"
+
+
+def resuming(stored: dict[Track, StoredRows], new_job: JobMaker) -> JobMaker:
+    """Finished rows are kept, finished rollouts are only scored, and the rest run again under their old ids."""
+
+    def make(track: Track, row_index: int, run_index: int, rollout_id: str) -> Job | None:
+        row = stored[track].get(row_index, run_index) if track in stored else None
+        if row is None:
+            return new_job(track, row_index, run_index, rollout_id)
+        execution = row.execution_metadata
+        rollout_id = execution.rollout_id or rollout_id
+        if row.rollout_status.is_error() or row.rollout_status.is_running():
+            return new_job(track, row_index, run_index, rollout_id)
+        if row.get_outcome() in ("scored", "invalid"):
+            track.reused += 1
+            if row.evaluation_result:
+                row.evaluation_result.agg_score = row.evaluation_result.standard_error = None
+        else:
+            track.stamp(_without_score(row), row_index, run_index, rollout_id)
+        return Job(track, row, lambda: row)
+
+    return make
+
+
+def restore_run_ids(track: Track, stored: StoredRows) -> None:
+    places = {run_index: (row_index, run_index) for row_index, run_index in stored.ids}
+    for run_index, place in places.items():
+        if (row := stored.get(*place)) and row.execution_metadata.run_id:
+            track.run_ids[run_index] = row.execution_metadata.run_id
+
+
+def experiments_to_rescore(store: SqliteEvaluationRowStore, ref: str, mode: str) -> list[Experiment]:
+    """The experiment, with the others of its group when the function compares several."""
+    try:
+        named = store.find_experiment(ref)
+    except NotFoundError as error:
+        raise ConfigurationError(f"--ep-rescore: {error}") from None
+    if mode != "groupwise":
+        return [named]
+    group = named.fingerprint.get("_group")
+    members = [other for other in store.list_experiments(name=named.name) if other.fingerprint.get("_group") == group]
+    if group is None or len(members) != int(named.fingerprint["_members"]):
+        raise ConfigurationError(f"A groupwise function needs whole groups, and run {named.experiment_id} has none.")
+    return sorted(members, key=lambda member: int(member.fingerprint["_slot"].rpartition(".")[2]))
+
+
+def rescored_experiment(old: Experiment, today: Experiment, stored: StoredRows) -> Experiment:
+    """How the rollouts were made comes from the old experiment, and how they are scored from today's."""
+    marks = {**today.fingerprint, **old.fingerprint} if old.fingerprint else dict(today.fingerprint)
+    for name in list(marks):
+        if name in SCORING_MARKS:
+            marks[name] = today.fingerprint[name]
+        elif name not in old.fingerprint and name not in ("dataset", "_slot"):
+            del marks[name]
+    kept = {name: getattr(old, name) for name in ("model", "completion_params", "case_id")}
+    return today.model_copy(
+        update={
+            **kept,
+            "num_runs": max([old.num_runs, *(run_index + 1 for _, run_index in stored.ids)]),
+            "total": max(old.total or 0, len(stored.ids)),
+            "fingerprint": marks,
+            "rescored_from": old.experiment_id,
+        }
+    )
+
+
+def rescoring(stored: dict[Track, StoredRows]) -> JobMaker:
+    """Copies under new ids, so the old rows stay as they were. A rollout that failed stays failed."""
+
+    def make(track: Track, row_index: int, run_index: int, rollout_id: str) -> Job | None:
+        row = stored[track].get(row_index, run_index)
+        if row is None:
+            return None
+        if row.rollout_status.is_running():
+            answered = row.eval_metadata is None and row.last_assistant_message() is not None
+            row.rollout_status = Status.rollout_finished() if answered else Status.aborted("The rollout never finished")
+        track.stamp(_without_score(row), row_index, run_index, rollout_id)
+        return Job(track, row, lambda: row)
+
+    return make
+
+
+def _without_score(row: EvaluationRow) -> EvaluationRow:
+    """A function that sets no result must fail, not inherit the last one's. What the dataset gave it is kept."""
+    status = row.eval_metadata.status if row.eval_metadata else None
+    if status is None or not (status.is_running() or row.get_outcome() == "aborted"):
+        row.evaluation_result = None
+    return row
+
+
+def link_group(experiments: Sequence[Experiment]) -> None:
+    """Let any member of a groupwise case lead to the others."""
+    for experiment in experiments:
+        experiment.fingerprint.update(_group=experiments[0].experiment_id, _members=str(len(experiments)))

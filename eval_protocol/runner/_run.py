@@ -1,0 +1,49 @@
+"""Running an eval from a script or a notebook."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from eval_protocol.runner._case_run import run_case
+from eval_protocol.runner._cases import cases_of
+from eval_protocol.runner._evaluation import Evaluation
+from eval_protocol.runner._files import write_requested_files
+from eval_protocol.runner._loops import run_blocking
+from eval_protocol.runner._progress import ProgressLine
+from eval_protocol.runner._result import ExperimentResult
+from eval_protocol.runner._settings import Settings, apply_settings, override
+
+
+async def run_evaluation_async(
+    function: Callable[..., Any] | Evaluation,
+    *,
+    fixtures: Mapping[str, Any] | None = None,
+    settings: Settings | None = None,
+    **overrides: Any,
+) -> list[ExperimentResult]:
+    """`run_evaluation`, to be awaited. Scorers run on the awaiting loop."""
+    settings = settings or Settings.from_env()
+    evaluation = apply_settings(override(Evaluation.of(function), **overrides), settings)
+    cases = cases_of(evaluation)
+    results = []
+    for case in cases[:1] if settings.rescore else cases:
+        results += await run_case(
+            evaluation, case, settings, fixtures=fixtures or {}, observer=ProgressLine(sys.stderr)
+        )
+    write_requested_files(settings, results)
+    return results
+
+
+def run_evaluation(
+    function: Callable[..., Any] | Evaluation,
+    *,
+    fixtures: Mapping[str, Any] | None = None,
+    settings: Settings | None = None,
+    **overrides: Any,
+) -> list[ExperimentResult]:
+    """Run every case of an `@evaluation_test` function without pytest, and return one result for each experiment.
+
+    A failed gate does not raise: look at `result.passed`. `fixtures` gives the values that pytest would, `settings`
+    stands for the flags and defaults to the `EP_` variables, and other keywords replace the decorator's arguments.
+    """
+    return run_blocking(run_evaluation_async(function, fixtures=fixtures, settings=settings, **overrides))
