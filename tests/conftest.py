@@ -29,3 +29,12 @@ def db_path(tmp_path_factory, monkeypatch):
 def model_server():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def vllm_server(tmp_path_factory):
+    """SmolLM2 on a real vLLM, started once for all the `real` tests that ask for it."""
+    from tests.support.vllm_server import start_vllm
+
+    with start_vllm(tmp_path_factory.mktemp("vllm")) as server:
+        yield server

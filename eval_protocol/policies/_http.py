@@ -3,8 +3,8 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 from urllib.parse import urlsplit, urlunsplit
 
 from eval_protocol._secrets import redact, remember, scrub
@@ -23,8 +23,10 @@ from eval_protocol.policies._providers import Address, find_address
 from eval_protocol.policies._text import well_formed
 from eval_protocol.policies._transport import Response, take_transport
 
+_T = TypeVar("_T")
+
 _LARGEST_REPLY = 50_000_000
-_LARGEST_ERROR = 100_000
+_LARGEST_TEXT = 100_000
 
 
 class Endpoint:
@@ -42,26 +44,34 @@ class Endpoint:
 
     async def post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
         """The JSON reply from `path` under the base address. A streamed chat completion comes back assembled."""
+        return await self._post(path, body, self._read_json)
+
+    async def post_text(self, path: str, body: Mapping[str, Any]) -> str:
+        """The same, for a path that answers in plain text."""
+        return await self._post(path, body, _read_start)
+
+    async def _post(self, path: str, body: Mapping[str, Any], read: Callable[[Response], Awaitable[_T]]) -> _T:
         url = urlunsplit(self._parts._replace(path=self._parts.path.rstrip("/").removesuffix(path) + path))
         data = _encode(body)
         throttle = (await loop_resources()).throttles[url, body.get("model"), hash(self.address.key)]
-        return await throttle.run(hash(data), lambda: self._exchange(url, data))
+        return await throttle.run(hash(data), lambda: self._exchange(url, data, read))
 
-    async def _exchange(self, url: str, data: bytes) -> dict[str, Any]:
+    async def _exchange(self, url: str, data: bytes, read: Callable[[Response], Awaitable[_T]]) -> _T:
         try:
             async with asyncio.timeout(self._timeout), self._transport.post(url, self._headers, data) as response:
-                if response.status >= 300:
-                    text, advice = await _read_error(response), self.address.key_advice
-                    raise error_for_status(
-                        response.status, text, self.name, headers=response.headers, key_advice=advice
-                    )
-                if "text/event-stream" in response.headers.get("content-type", ""):
-                    return await self._read_stream(response)
-                return self._parse(b"".join([chunk async for chunk in self._bounded(response)]))
+                if response.status < 300:
+                    return await read(response)
+                text, advice = await _read_start(response), self.address.key_advice
+                raise error_for_status(response.status, text, self.name, headers=response.headers, key_advice=advice)
         except TimeoutError:
             raise DeadlineExceededError(
                 f"{self.name} did not finish its reply in {self._timeout:g} s. Raise timeout in completion_params."
             ) from None
+
+    async def _read_json(self, response: Response) -> dict[str, Any]:
+        if "text/event-stream" in response.headers.get("content-type", ""):
+            return await self._read_stream(response)
+        return self._parse(b"".join([chunk async for chunk in self._bounded(response)]))
 
     async def _read_stream(self, response: Response) -> dict[str, Any]:
         events, completion = EventParser(), StreamedCompletion(self.name)
@@ -100,12 +110,12 @@ class Endpoint:
         return body
 
 
-async def _read_error(response: Response) -> str:
+async def _read_start(response: Response) -> str:
     data = b""
     async for chunk in response.chunks:
-        if len(data := data + chunk) > _LARGEST_ERROR:
+        if len(data := data + chunk) > _LARGEST_TEXT:
             break
-    return data[:_LARGEST_ERROR].decode(errors="replace")
+    return data[:_LARGEST_TEXT].decode(errors="replace")
 
 
 def _encode(body: Mapping[str, Any]) -> bytes:

@@ -25,6 +25,10 @@ def create_policy(completion_params: CompletionParams) -> Policy:
     if _OPENAI_NAME.fullmatch(model) or (has_address and "/" not in model):
         model = f"openai/{model}"
     prefix, _, name = model.partition("/")
+    if prefix == "hf" and name:
+        from eval_protocol.policies._local.policy import LocalPolicy
+
+        return LocalPolicy(name, params)
     if prefix in ("vllm", "hosted_vllm") and name:
         from eval_protocol.policies._vllm import VLLMPolicy
 

@@ -1,0 +1,1 @@
+"""Models that run in this process. Only `sampler`, `batch`, `sequence` and `loading` import torch."""

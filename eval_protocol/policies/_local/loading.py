@@ -1,0 +1,81 @@
+"""Loading a Hub model, a folder or a LoRA adapter. Weights that do not fit are an error, never left random."""
+
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+
+from eval_protocol._optional import require
+from eval_protocol._secrets import scrub
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.policies._local.source import ModelSource
+
+
+class Loaded(NamedTuple):
+    model: Any
+    tokenizer: Any
+    processor: Any
+    """None unless the model takes images."""
+
+
+def load(source: ModelSource) -> Loaded:
+    try:
+        return _load(source)
+    except ConfigurationError:
+        raise
+    except Exception as error:
+        raise ConfigurationError(scrub(f"hf/{source.name} cannot be loaded: {error}")) from error
+
+
+def _load(source: ModelSource) -> Loaded:
+    device = torch.device(source.device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    # Half precision is slow on most CPUs, and makes a reply depend more on what it was batched with.
+    dtype = source.dtype or ("float32" if device.type == "cpu" else "auto")
+    own = base = {"pretrained_model_name_or_path": source.name, "revision": source.revision}
+    if is_adapter := _has_file(source, "adapter_config.json"):
+        peft = require("peft", purpose=f"The adapter {source.name}", install="peft")
+        adapter = peft.PeftConfig.from_pretrained(source.name, revision=source.revision)
+        base = {"pretrained_model_name_or_path": adapter.base_model_name_or_path, "revision": adapter.revision}
+    trust = {"trust_remote_code": source.trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(**base, **trust)
+    takes_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    kind = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
+    model, report = kind.from_pretrained(**base, **trust, dtype=dtype, output_loading_info=True)
+    _refuse_gaps(source, report["missing_keys"])
+    if is_adapter:
+        adapter.inference_mode = True
+        model = peft.get_peft_model(model, adapter)
+        report = model.load_adapter(source.name, "default", revision=source.revision, torch_device="cpu")
+        _refuse_gaps(source, [*report.missing_keys, *report.unexpected_keys])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        **(own if _has_file(source, "tokenizer_config.json") else base), **trust
+    )
+    processor = _processor(base | trust, tokenizer) if takes_images else None
+    return Loaded(model.to(device).eval(), tokenizer, processor)
+
+
+def _processor(where: dict[str, Any], tokenizer: Any) -> Any:
+    try:
+        processor = transformers.AutoProcessor.from_pretrained(**where)
+    except (ImportError, OSError):
+        return None  # It lacks Pillow or torchvision. Text still works, and an image is refused by name.
+    if not hasattr(processor, "image_processor"):
+        return None
+    processor.chat_template = processor.chat_template or tokenizer.chat_template
+    return processor
+
+
+def _has_file(source: ModelSource, filename: str) -> bool:
+    found = transformers.utils.cached_file(
+        source.name,
+        filename,
+        revision=source.revision,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    return found is not None
+
+
+def _refuse_gaps(source: ModelSource, keys: Any) -> None:
+    if keys:
+        raise ConfigurationError(f"{len(keys)} weights of hf/{source.name} do not fit its model, such as {min(keys)}.")
