@@ -1,6 +1,5 @@
 """Opening the file: create it, migrate it, or refuse it untouched."""
 
-import os
 import sqlite3
 import threading
 import time
@@ -32,7 +31,8 @@ class Handle:
             if self._connection is None or self._inode != _inode(self._path):
                 self.close()
                 self._connection = open_store(self._path, writes=self._writes)
-                self._inode = _inode(self._path)
+                # A connection that takes the file for frozen would never see it change, so it serves only once.
+                self._inode = -1 if self._connection.frozen else _inode(self._path)
             with self._connection.transaction("IMMEDIATE" if self._writes else "DEFERRED"):
                 yield self._connection
 
@@ -47,7 +47,7 @@ def open_store(path: Path, *, writes: bool) -> Connection:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as on_failure:
-        db = on_failure.enter_context(closing(_sql.connect(path.as_uri()) if writes else connect_to_read(path)))
+        db = on_failure.enter_context(closing(_sql.connect(path)))
         db.execute("PRAGMA synchronous = NORMAL")
         with db.transaction("DEFERRED"):
             ready = _is_ready(db, path)
@@ -57,12 +57,6 @@ def open_store(path: Path, *, writes: bool) -> Connection:
             db.execute("PRAGMA query_only = ON")
         on_failure.pop_all()
     return db
-
-
-def connect_to_read(path: Path) -> Connection:
-    # A WAL database needs side files even to be read. Where none can be made, and none exist, nobody is writing.
-    frozen = path.exists() and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    return _sql.connect(path.as_uri() + ("?immutable=1" if frozen else ""))
 
 
 def holds_a_store(db: Connection) -> bool:

@@ -2,10 +2,13 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from pydantic import ValidationError
+
 from eval_protocol.dataset_logger._snapshot import Snapshot
-from eval_protocol.models import Experiment
+from eval_protocol.models import EvalMetadata, Experiment
 
 SHARED_PREFIX = "logged-"
 
@@ -24,10 +27,7 @@ def shared_experiment_id(row: Snapshot, origin: str) -> str:
 
 
 def implicit_experiment(experiment_id: str, row: Snapshot) -> Experiment:
-    described = row.eval_metadata and row.eval_metadata.model_dump(
-        include={"description", "num_runs", "aggregation_method", "passed_threshold", "passed"}
-    )
-    return Experiment(
+    experiment = Experiment(
         experiment_id=experiment_id,
         invocation_id=row.columns.invocation_id if experiment_id == row.experiment_id else None,
         name=row.columns.eval_name or "logged rows",
@@ -38,5 +38,11 @@ def implicit_experiment(experiment_id: str, row: Snapshot) -> Experiment:
         created_at=datetime.fromtimestamp(row.columns.created_at, UTC),
         host=None,
         pid=None,
-        **(described or {}),
     )
+    if row.eval_metadata:
+        # A value of the wrong type in one row must not fail the commit that it shares with others.
+        with suppress(ValidationError):
+            about = EvalMetadata.from_json(row.eval_metadata.to_json())
+            experiment.description, experiment.num_runs = about.description, about.num_runs
+            experiment.passed_threshold, experiment.passed = about.passed_threshold, about.passed
+    return experiment

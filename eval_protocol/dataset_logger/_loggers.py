@@ -73,26 +73,26 @@ class _DefaultLogger(DatasetLogger):
     keeps_experiments = True
 
     def log(self, row: EvaluationRow) -> None:
-        if _enabled():
+        if storage_is_enabled():
             logger_for().log(row)
 
     def read(self, rollout_id: str | None = None) -> list[EvaluationRow]:
-        return logger_for().read(rollout_id) if _enabled() else []
+        return logger_for().read(rollout_id) if storage_is_enabled() else []
 
     def log_progress(self, row: EvaluationRow, first_new_message: int) -> None:
-        if _enabled():
+        if storage_is_enabled():
             logger_for().log_progress(row, first_new_message)
 
     def log_experiment(self, experiment: Experiment) -> None:
-        if _enabled():
+        if storage_is_enabled():
             logger_for().log_experiment(experiment)
 
     def flush(self) -> None:
-        if _enabled():
+        if storage_is_enabled():
             logger_for().flush()
 
 
-def _enabled() -> bool:
+def storage_is_enabled() -> bool:
     return os.environ.get("DISABLE_EP_SQLITE_LOG", "").lower() not in ("1", "true", "yes")
 
 

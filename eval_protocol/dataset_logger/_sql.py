@@ -1,10 +1,12 @@
 """A connection that logs its SQL, and SQLite's failures as errors that say what to do."""
 
 import logging
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from eval_protocol.exceptions import StoreError
@@ -17,6 +19,8 @@ _ROWS_PER_INSERT = 250
 
 
 class Connection(sqlite3.Connection):
+    frozen = False
+
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
         _log.debug("%.1000s", sql)
         return super().execute(sql, parameters)
@@ -47,9 +51,11 @@ class Connection(sqlite3.Connection):
                 self.execute("ROLLBACK")
 
 
-def connect(uri: str) -> Connection:
-    return sqlite3.connect(
-        uri,
+def connect(path: Path) -> Connection:
+    # A WAL database needs side files even to be read. Where none can be made, and none exist, nobody is writing.
+    frozen = path.exists() and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    db = sqlite3.connect(
+        path.as_uri() + ("?immutable=1" if frozen else ""),
         uri=True,
         timeout=BUSY_SECONDS,
         isolation_level=None,
@@ -57,6 +63,8 @@ def connect(uri: str) -> Connection:
         cached_statements=32,
         factory=Connection,
     )
+    db.frozen = frozen
+    return db
 
 
 def error_code(error: Exception) -> int:

@@ -19,10 +19,10 @@ from pydantic import ValidationError
 from eval_protocol._secrets import redact
 from eval_protocol.dataset_logger import _upstream
 from eval_protocol.dataset_logger._batch import Batch
-from eval_protocol.dataset_logger._database import Handle, connect_to_read, holds_a_store
+from eval_protocol.dataset_logger._database import Handle, holds_a_store
 from eval_protocol.dataset_logger._implicit import SHARED_PREFIX
 from eval_protocol.dataset_logger._snapshot import Snapshot, bindable, take_snapshot
-from eval_protocol.dataset_logger._sql import Connection, explained
+from eval_protocol.dataset_logger._sql import Connection, connect, explained
 from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
 from eval_protocol.dataset_logger._transaction import Transaction
 from eval_protocol.exceptions import DatasetError
@@ -132,7 +132,7 @@ def _entries(path: Path, unreadable: list[str]) -> Iterator[_Entry]:
 
 
 def _database_entries(path: Path, unreadable: list[str]) -> Iterator[_Entry]:
-    with explained(str(path)), closing(connect_to_read(path)) as db:
+    with explained(str(path)), closing(connect(path)) as db:
         ours = holds_a_store(db)
         if _upstream.has_rows(db) and not ours:
             yield from (_Entry(row, str(path)) for row in _upstream.read_snapshots(db, unreadable))
