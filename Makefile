@@ -41,3 +41,5 @@ lint: .venv/.dev
 
 # These are built for CUDA's torch, and fail to import beside the CPU build.
 .venvs/vllm/.ready: AFTER_INSTALL = $(@D)/bin/pip uninstall --quiet --yes torchvision torchaudio torchcodec
+# Only its task pages are used.
+.venvs/miniwob/.ready: AFTER_INSTALL = $(@D)/bin/pip install --quiet --no-deps miniwob==1.1.0

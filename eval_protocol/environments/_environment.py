@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from eval_protocol.actions import Constraint
-from eval_protocol.models import EvaluationRow, Message
+from eval_protocol.models import EvaluationRow, Message, TerminationReason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,8 @@ class Opening:
     constraint: Constraint | None = None
     observation: Any = None
     """Kept on the row, so it must be JSON."""
+    info: dict[str, Any] | None = None
+    """JSON to add to the row's `execution_metadata.extra`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,8 @@ class Step:
 
     messages: Sequence[Message] = ()
     done: bool = False
+    reason: TerminationReason | None = None
+    """With `done`, when the task did not reach an end: STOP if the model left it, MAX_STEPS if it was cut short."""
     reward: float | None = None
     action: Any = None
     observation: Any = None

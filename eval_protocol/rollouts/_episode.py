@@ -1,18 +1,19 @@
 """The one episode loop. It speaks messages only, so single turns, tools, OpenEnv and training all share it."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 from eval_protocol._secrets import redact
 from eval_protocol.actions import Constraint
-from eval_protocol.environments import Environment
-from eval_protocol.exceptions import ConfigurationError, ContextLengthError
+from eval_protocol.environments import Environment, Step
+from eval_protocol.exceptions import ConfigurationError, ContextLengthError, DeadlineExceededError
 from eval_protocol.models import CompletionParams, EvaluationRow, TerminationReason
-from eval_protocol.policies import Policy
+from eval_protocol.policies import Policy, Turn
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.rollouts._recorder import EpisodeRecorder
 from eval_protocol.rollouts._retry import with_retries
@@ -25,7 +26,7 @@ class EpisodeProcessor(RolloutProcessor, ABC):
     max_episode_tokens: int | None = None
     """No new turn starts once the model has sampled this many tokens."""
     max_episode_seconds: float | None = None
-    """No new turn starts this long after the first."""
+    """The episode ends this long after its first turn began, even in the middle of a call."""
 
     @abstractmethod
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment: ...
@@ -36,6 +37,8 @@ class EpisodeProcessor(RolloutProcessor, ABC):
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         started = time.perf_counter()
         params = {**self.default_completion_params, **config.completion_params}
+        if "max_completion_tokens" in params and "max_tokens" not in config.completion_params:
+            params.pop("max_tokens", None)
         if self.default_completion_params or not row.input_metadata.completion_params:
             row.input_metadata.completion_params = redact(params)
         system_prompt = params.pop("system_prompt", None)
@@ -44,10 +47,27 @@ class EpisodeProcessor(RolloutProcessor, ABC):
         async with self.create_environment(row, config) as environment:
             opening = await environment.reset(row)
             recorder.open(opening, system_prompt)
-            recorder.finish(await self._play(row, config, policy, environment, opening.constraint, recorder))
+            if system_prompt or opening.messages or opening.instructions or opening.tools:
+                config.logger.log(row)
+            play = self._play(row, config, policy, environment, opening.constraint, recorder)
+            recorder.finish(await (self._play_in_time(recorder, play) if self.max_episode_seconds else play))
         execution = row.execution_metadata
         execution.duration_seconds = execution.rollout_duration_seconds = time.perf_counter() - started
         return row
+
+    async def _play_in_time(self, recorder: EpisodeRecorder, play: Awaitable[TerminationReason]) -> TerminationReason:
+        try:
+            async with asyncio.timeout(self.max_episode_seconds) as limit:
+                return await play
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        if recorder.turns == 0:
+            raise DeadlineExceededError(
+                f"The model gave no reply within max_episode_seconds={self.max_episode_seconds:g}."
+            )
+        recorder.abandon_step()
+        return TerminationReason.TIME_LIMIT
 
     async def _play(
         self,
@@ -58,7 +78,6 @@ class EpisodeProcessor(RolloutProcessor, ABC):
         constraint: Constraint | None,
         recorder: EpisodeRecorder,
     ) -> TerminationReason:
-        started = time.monotonic()
         logged = 0
         options = {"constraint": constraint} if constraint else {}
         while True:
@@ -75,24 +94,33 @@ class EpisodeProcessor(RolloutProcessor, ABC):
                 raise ConfigurationError("max_episode_tokens cannot be kept, since the model reports no token usage.")
             recorder.add_turn(turn)
             step = await environment.step(turn.message)
-            recorder.add_step(turn.message, step)
+            limit = None if step.done else self._limit_reached(recorder, config.steps)
+            recorder.add_step(turn.message, step, cut_short=limit is not None)
             if step.done:
-                acted = turn.message.control_plane_step is not None
-                return TerminationReason.CONTROL_PLANE_SIGNAL if acted else _ending(turn.finish_reason)
-            if limit := self._limit_reached(recorder, config.steps, time.monotonic() - started):
+                return _ending(turn, step)
+            if limit:
                 return limit
             config.logger.log_progress(row, logged)
             logged = len(row.messages)
 
-    def _limit_reached(self, recorder: EpisodeRecorder, steps: int, seconds: float) -> TerminationReason | None:
+    def _limit_reached(self, recorder: EpisodeRecorder, steps: int) -> TerminationReason | None:
         if recorder.turns >= steps:
             return TerminationReason.MAX_STEPS
         if self.max_episode_tokens is not None and recorder.sampled_tokens >= self.max_episode_tokens:
             return TerminationReason.TOKEN_LIMIT
-        if self.max_episode_seconds is not None and seconds >= self.max_episode_seconds:
-            return TerminationReason.TIME_LIMIT
         return None
 
+    def _limit_episodes(self, tokens: int | None, seconds: float | None) -> None:
+        for name, limit in (("max_episode_tokens", tokens), ("max_episode_seconds", seconds)):
+            if limit is not None and not limit > 0:
+                raise ConfigurationError(f"{name} is {limit!r}. Give a positive number, or None for no limit.")
+        self.max_episode_tokens, self.max_episode_seconds = tokens, seconds
 
-def _ending(finish_reason: str | None) -> TerminationReason:
-    return TerminationReason(finish_reason) if finish_reason in ("length", "tool_calls") else TerminationReason.STOP
+
+def _ending(turn: Turn, step: Step) -> TerminationReason:
+    if step.reason not in (None, TerminationReason.STOP):
+        return step.reason
+    if step.reason is None and turn.message.control_plane_step is not None:
+        return TerminationReason.CONTROL_PLANE_SIGNAL
+    cause = turn.finish_reason
+    return TerminationReason(cause) if cause in ("length", "tool_calls") else TerminationReason.STOP

@@ -16,6 +16,8 @@ from eval_protocol.models import (
 )
 from eval_protocol.policies import Turn
 
+_EPISODE_EXTRAS = ("step_rewards", "first_observation", "last_observation", "prompt_ids", "completion_ids", "loss_mask")
+
 
 class EpisodeRecorder:
     def __init__(self, row: EvaluationRow) -> None:
@@ -29,9 +31,14 @@ class EpisodeRecorder:
         execution.usage = execution.cost_metrics = execution.tokens = execution.token_error = None
         execution.tool_call_count = 0
         execution.truncated = False
+        for name in _EPISODE_EXTRAS if execution.extra else ():
+            self._extra().pop(name, None)
 
     def open(self, opening: Opening, system_prompt: str | None) -> None:
         row = self._row
+        for message in row.messages:
+            if message.control_plane_step:
+                message.control_plane_step = None
         system = next((message for message in row.messages if message.role == "system"), None)
         if system is None and (system_prompt or opening.instructions):
             system = Message(role="system", content=system_prompt or "")
@@ -46,6 +53,8 @@ class EpisodeRecorder:
             row.tools = list(opening.tools)
         if opening.observation is not None:
             self._extra().update(first_observation=opening.observation, last_observation=opening.observation)
+        if opening.info is not None:
+            self._extra().update(opening.info, step_rewards=[])
 
     def add_turn(self, turn: Turn) -> None:
         execution = self._row.execution_metadata
@@ -62,14 +71,23 @@ class EpisodeRecorder:
             self._add_tokens(turn.tokens)
         self.sampled_tokens += turn.usage.completion_tokens if turn.usage else 0
 
-    def add_step(self, reply: Message, step: Step) -> None:
-        self._row.messages.extend(step.messages)
+    def add_step(self, reply: Message, step: Step, *, cut_short: bool) -> None:
+        # A prompt that will get no reply is left out, so the model's last words stay last. Tool calls need results.
+        self._row.messages.extend(message for message in step.messages if message.role == "tool" or not cut_short)
         facts = {"action": step.action, "observation": step.observation, "reward": step.reward, "info": step.info}
         if step.messages or any(fact is not None for fact in facts.values()):
-            reply.control_plane_step = {"step": self.turns, **facts, "terminated": step.done}
+            reply.control_plane_step = {"step": self.turns, **facts, "terminated": step.done and not step.reason}
             self._extra().setdefault("step_rewards", []).append(float(step.reward or 0))
         if step.observation is not None:
             self._extra()["last_observation"] = step.observation
+
+    def abandon_step(self) -> None:
+        """Time ran out. If that was during a step, the reply still gets its place among the steps."""
+        reply = self._row.messages[-1]
+        if reply.role == "assistant" and reply.control_plane_step is None:
+            text = "Error: the episode's time ran out before this call returned."
+            results = [Message(role="tool", tool_call_id=call.id, content=text) for call in reply.tool_calls or ()]
+            self.add_step(reply, Step(messages=results, info={"unfinished": True}), cut_short=True)
 
     def finish(self, reason: TerminationReason) -> None:
         row = self._row

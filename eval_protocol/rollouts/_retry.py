@@ -103,10 +103,10 @@ def _is_retryable(error: Exception, config: ExceptionHandlerConfig) -> bool:
         return False
     if isinstance(error, tuple(config.retryable_exceptions)):
         return True
-    return config.retryable_exceptions >= _DEFAULT_RETRYABLE and _is_transient_client_error(error)
+    return config.retryable_exceptions >= _DEFAULT_RETRYABLE and is_transient_client_error(error)
 
 
-def _is_transient_client_error(error: Exception) -> bool:
+def is_transient_client_error(error: Exception) -> bool:
     if isinstance(error, EvalProtocolError):
         return False
     for module, name in _TRANSPORT_ERRORS.items():

@@ -1,0 +1,80 @@
+"""Calling the user's code, sync or async, without ever blocking the event loop."""
+
+import asyncio
+import contextvars
+import inspect
+import queue
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from eval_protocol.exceptions import DeadlineExceededError
+
+_Job = tuple[Future[Any], Callable[[], Any]]
+
+
+class Worker:
+    """Runs sync calls on one thread, since SQLite and Playwright objects belong to the thread that made them.
+
+    A thread cannot be killed. One whose call was abandoned is left behind, as a daemon, and the next call gets a new
+    one. That is why this is no executor, whose threads keep the process alive.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job | None] | None = None
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        if self._jobs is None:
+            self._jobs = queue.SimpleQueue()
+            threading.Thread(target=_work, args=(self._jobs,), name="eval-protocol-call", daemon=True).start()
+        future: Future[Any] = Future()
+        self._jobs.put((future, partial(contextvars.copy_context().run, function, *args, **kwargs)))
+        try:
+            result = await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            self.stop()
+            raise
+        return await result if inspect.isawaitable(result) else result
+
+    def stop(self) -> None:
+        if self._jobs is not None:
+            self._jobs.put(None)
+            self._jobs = None
+
+
+def _work(jobs: queue.SimpleQueue[_Job | None]) -> None:
+    for future, job in iter(jobs.get, None):
+        if not future.set_running_or_notify_cancel():
+            continue
+        try:
+            future.set_result(job())
+        except (StopIteration, SystemExit) as error:
+            # asyncio cannot carry the first, and the second would end the loop that every rollout shares.
+            future.set_exception(RuntimeError(f"The call raised {error!r}"))
+        except BaseException as error:  # noqa: BLE001  (raised again where it is awaited)
+            future.set_exception(error)
+
+
+async def call_once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A call on a thread of its own, so that it neither waits for others nor holds them up."""
+    worker = Worker()
+    try:
+        return await worker.call(function, *args, **kwargs)
+    finally:
+        worker.stop()
+
+
+@asynccontextmanager
+async def deadline(seconds: float | None, what: str, setting: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            yield
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise DeadlineExceededError(f"{what} took over {seconds:g} s. If it needs longer, raise {setting}.") from None

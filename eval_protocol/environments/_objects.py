@@ -1,0 +1,138 @@
+"""Sessions on Python objects with `reset` and `step`: a user's own class, or one of OpenEnv's clients."""
+
+import dataclasses
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+
+from eval_protocol.actions import ActionError
+from eval_protocol.environments._calls import Worker, deadline
+from eval_protocol.environments._environment import Opening, Step
+from eval_protocol.environments._session import RefusedActionError, Result, Session, describe_faults
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import EvaluationRow
+
+
+class ObjectSession(Session):
+    takes_text = True
+
+    def __init__(self, target: Any, row: EvaluationRow, worker: Worker, timeout: float | None, setting: str) -> None:
+        self._row = row
+        self._worker = worker
+        self._timeout = timeout
+        self._setting = setting
+        self._adopt(target)
+
+    def _adopt(self, target: Any) -> None:
+        if not all(callable(getattr(target, name, None)) for name in ("reset", "step")):
+            raise ConfigurationError(f"The factory returned {target!r:.80}, which has no reset and step methods.")
+        self._target = target
+        self._action_type = _action_type(target)
+        self._adapter: TypeAdapter[Any] | None = None
+        if self._action_type is not None:
+            # Fields such as tensors have no schema. Their actions come whole from an action_parser.
+            with suppress(PydanticUserError):
+                adapter: TypeAdapter[Any] = TypeAdapter(self._action_type)
+                self.action_schema, self._adapter = adapter.json_schema(), adapter
+
+    async def reset(self, arguments: dict[str, Any]) -> Result:
+        returned = await self._call("reset", **self._accepted(arguments))
+        match returned:
+            case tuple((observation, Mapping() as info)):
+                return Result.of(observation, info=info)
+        return _as_result(returned) or Result(returned)
+
+    def _accepted(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        parameters = inspect.signature(self._target.reset).parameters
+        accepted = dict(arguments)
+        if "row" in parameters:
+            accepted["row"] = self._row
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return accepted
+        if "seed" in accepted and "seed" not in parameters:
+            self.drops_seed = True
+            del accepted["seed"]
+        if unknown := ", ".join(name for name in accepted if name not in parameters):
+            raise ConfigurationError(
+                f'dataset_info["reset"] has {unknown}, which {type(self._target).__name__}.reset does not take.'
+            )
+        return accepted
+
+    async def step(self, action: Any) -> Result:
+        try:
+            returned = await self._call("step", self._typed(action))
+        except ActionError as error:
+            raise RefusedActionError(str(error)) from None
+        match returned:
+            case tuple((observation, reward, done, *info)) if len(info) < 2:
+                return Result.of(observation, reward, done, info=info and info[0])
+            case tuple((observation, reward, terminated, truncated, info)):
+                return Result.of(observation, reward, terminated, truncated, info)
+        if result := _as_result(returned):
+            return result
+        raise ConfigurationError(
+            f"{type(self._target).__name__}.step returned {returned!r:.80}. It should return "
+            "(observation, reward, done), Gymnasium's five values, or an object with `reward` and `done`."
+        )
+
+    async def list_tools(self) -> Result:
+        # Whatever is typed for tool calls has imported OpenEnv, and takes this as a class of its own.
+        types = sys.modules.get("openenv.core.env_server.mcp_types")
+        return await (self.step(types.ListToolsAction()) if types and self._adapter else super().list_tools())
+
+    def _typed(self, action: Any) -> Any:
+        if self._adapter is None or not isinstance(action, dict):
+            return action
+        try:
+            return self._adapter.validate_python(action)
+        except ValidationError as error:
+            raise RefusedActionError(describe_faults(error.errors())) from None
+
+    async def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        async with deadline(self._timeout, f"{type(self._target).__name__}.{method}", self._setting):
+            return await self._invoke(getattr(self._target, method), *args, **kwargs)
+
+    async def _invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return await self._worker.call(function, *args, **kwargs)
+
+    async def aclose(self) -> None:
+        if closer := next((name for name in ("aclose", "close") if hasattr(self._target, name)), None):
+            await self._call(closer)
+
+
+def _as_result(returned: Any) -> Result | None:
+    """OpenEnv's clients wrap the observation, and its environments put `reward` and `done` inside it."""
+    if isinstance(returned, Opening | Step) and returned.messages:
+        raise ConfigurationError("A class that returns whole messages must subclass environments.Environment.")
+    read = (
+        returned.get if isinstance(returned, Mapping) else lambda name, default=None: getattr(returned, name, default)
+    )
+    observation = read("observation", returned)
+    if observation is returned and read("done") is None:
+        return None
+    return Result.of(observation, read("reward"), read("done"), read("truncated"), read("info"))
+
+
+def _action_type(target: Any) -> type | None:
+    """The class of its actions, from the annotation on `step` or from a base such as `EnvClient[Action, ...]`."""
+    candidates: list[Any] = []
+    with suppress(NameError, TypeError, ValueError, IndexError):
+        name = list(inspect.signature(target.step).parameters)[0]  # noqa: RUF015
+        candidates.append(typing.get_type_hints(target.step).get(name))
+    for base in getattr(target, "__orig_bases__", ()):
+        candidates.extend(typing.get_args(base)[:1])
+    return next(filter(_is_action_class, candidates), None)
+
+
+def _is_action_class(kind: Any) -> bool:
+    """OpenEnv's base `Action` has only metadata, and says nothing of what an environment takes."""
+    if not isinstance(kind, type):
+        return False
+    if issubclass(kind, BaseModel):
+        return bool(kind.model_fields.keys() - {"metadata"})
+    return dataclasses.is_dataclass(kind) and any(field.name != "metadata" for field in dataclasses.fields(kind))

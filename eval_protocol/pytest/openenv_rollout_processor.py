@@ -1,0 +1,3 @@
+from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor
+
+__all__ = ["OpenEnvRolloutProcessor"]

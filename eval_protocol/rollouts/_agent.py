@@ -1,0 +1,56 @@
+"""A model with tools, until it answers without calling one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eval_protocol.environments import Environment
+from eval_protocol.environments._functions import FunctionTools
+from eval_protocol.environments._seeds import Notices
+from eval_protocol.environments._toolbox import ToolEnvironment
+from eval_protocol.exceptions import EvalProtocolError
+from eval_protocol.models import EvaluationRow
+from eval_protocol.rollouts._episode import EpisodeProcessor
+from eval_protocol.rollouts._processor import RolloutProcessorConfig
+from eval_protocol.rollouts._retry import is_transient_client_error
+
+_Functions = Sequence[Callable[..., Any]]
+
+
+class AgentRolloutProcessor(EpisodeProcessor):
+    """Offers `tools`, which are typed functions, and the tools of the MCP servers in the eval's `mcp_config_path`.
+
+    For tools that keep state, pass a function from the row to a list of them: it is called once an episode.
+    The calls of one reply run at the same time. `images=True` shows the model the pictures that tools return.
+    """
+
+    def __init__(
+        self,
+        tools: _Functions | Callable[[EvaluationRow], _Functions] = (),
+        *,
+        images: bool = False,
+        max_episode_tokens: int | None = None,
+        max_episode_seconds: float | None = None,
+        tool_timeout_s: float | None = 120.0,
+    ) -> None:
+        self._functions = FunctionTools(tools, _is_outage)
+        self._images = images
+        self._timeout = tool_timeout_s
+        self._limit_episodes(max_episode_tokens, max_episode_seconds)
+        self._notices = Notices()
+
+    def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
+        return ToolEnvironment(
+            self._functions, config.mcp_config_path, self._notices, self._timeout, images=self._images
+        )
+
+    def cleanup(self) -> None:
+        self._notices = Notices()
+
+
+def _is_outage(error: Exception) -> bool:
+    """What a tool depends on is down, which says nothing about the model."""
+    if isinstance(error, EvalProtocolError | ConnectionError | TimeoutError) or is_transient_client_error(error):
+        return True
+    # requests and urllib have their own classes for a failed connection.
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return bool(names & {"ConnectionError", "Timeout", "URLError"}) and "HTTPError" not in names

@@ -1,0 +1,64 @@
+"""Episodes in a class of the user's own, in this process."""
+
+from collections.abc import Callable
+from typing import Any
+
+from eval_protocol.actions import ActionFormat
+from eval_protocol.environments import Environment
+from eval_protocol.environments._custom import CustomEnvironment
+from eval_protocol.environments._seeds import Notices
+from eval_protocol.environments._stepped import Dialogue, PromptBuilder
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import EvaluationRow
+from eval_protocol.rollouts._episode import EpisodeProcessor
+from eval_protocol.rollouts._processor import RolloutProcessorConfig
+
+
+class EnvironmentRolloutProcessor(EpisodeProcessor):
+    """Plays one episode a row, each on a new `factory()`. Its methods may be sync or async:
+
+        class Countdown:
+            def reset(self, seed):  # also gets the row's dataset_info["reset"], and `row` if it asks for it
+                return "the first observation"
+
+            def step(self, reply):  # annotate it with a pydantic model or a dataclass to get that instead of text
+                return "the next observation", reward, done
+
+    A subclass of `Environment` deals in whole messages instead. The other settings are `OpenEnvRolloutProcessor`'s.
+    """
+
+    def __init__(
+        self,
+        factory: Callable[[], Any],
+        *,
+        prompt_builder: PromptBuilder | None = None,
+        action_parser: Callable[[Any], Any] | None = None,
+        action_format: ActionFormat | None = None,
+        constrain: bool = False,
+        images: bool = False,
+        max_episode_tokens: int | None = None,
+        max_episode_seconds: float | None = None,
+        step_timeout_s: float | None = 120.0,
+    ) -> None:
+        if not callable(factory):
+            name = type(factory).__name__
+            raise ConfigurationError(
+                f"Each episode needs a new environment. Pass the class, {name}, rather than {name}()."
+            )
+        self._factory = factory
+        self._dialogue = Dialogue(
+            prompt_builder=prompt_builder,
+            action_parser=action_parser,
+            action_format=action_format,
+            constrain=constrain,
+            images=images,
+        )
+        self._timeout = step_timeout_s
+        self._limit_episodes(max_episode_tokens, max_episode_seconds)
+        self._notices = Notices()
+
+    def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
+        return CustomEnvironment(self._factory, self._dialogue, self._notices, self._timeout)
+
+    def cleanup(self) -> None:
+        self._notices = Notices()

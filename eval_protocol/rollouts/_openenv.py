@@ -1,0 +1,135 @@
+"""Episodes in any OpenEnv environment."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any
+
+from eval_protocol.actions import ActionFormat
+from eval_protocol.environments import Environment
+from eval_protocol.environments._seeds import Notices
+from eval_protocol.environments._sources import Connector, Source
+from eval_protocol.environments._stepped import Dialogue, PromptBuilder, SteppedEnvironment
+from eval_protocol.models import CompletionParams, EvaluationRow
+from eval_protocol.policies import Policy
+from eval_protocol.rollouts._episode import EpisodeProcessor
+from eval_protocol.rollouts._own_policy import own_policy
+from eval_protocol.rollouts._processor import RolloutProcessorConfig
+from eval_protocol.tokens import row_to_samples
+
+
+class OpenEnvRolloutProcessor(EpisodeProcessor):
+    """Plays one episode a row. A source is all it needs: `OpenEnvRolloutProcessor(env_base_url="http://...")`.
+
+    The sources are `env_factory`, `env_base_url`, `env_app`, `env_command`, `hub_repo_id` and `docker_image`, and the
+    first one given counts. A server that we start is stopped when the experiment ends.
+
+    `prompt_builder(observation, step, history)` and `action_parser(text)` replace the defaults, which follow the
+    environment's schema. With an `action_format`, the parser gets what the format read, and `constrain=True` has the
+    decoder enforce it. `images=True` shows screenshots to the model.
+
+    `num_generations` and the last five settings are accepted for existing eval files, and do nothing.
+    """
+
+    default_completion_params = MappingProxyType({"temperature": 0.0, "max_tokens": 100})
+
+    def __init__(
+        self,
+        env_factory: Callable[[], Any] | None = None,
+        prompt_builder: PromptBuilder | None = None,
+        action_parser: Callable[[Any], Any] | None = None,
+        *,
+        env_base_url: str | None = None,
+        env_app: Any = None,
+        env_command: str | Sequence[str | os.PathLike[str]] | None = None,
+        hub_repo_id: str | None = None,
+        docker_image: str | None = None,
+        env_client_cls: type | None = None,
+        action_format: ActionFormat | None = None,
+        constrain: bool = False,
+        images: bool = False,
+        max_episode_tokens: int | None = None,
+        max_episode_seconds: float | None = None,
+        request_timeout_s: float | None = 15.0,
+        startup_timeout_s: float = 300.0,
+        default_headers: Mapping[str, str] | None = None,
+        env_vars: Mapping[str, str] | None = None,
+        tasks: Sequence[str] | None = None,
+        task_var: str | None = None,
+        miniwob_url: str | None = None,
+        provider: Any = None,
+        docker_port: int | None = None,
+        policy_factory: Callable[..., Any] | None = None,
+        num_generations: int | None = None,
+        benchmark: str = "miniwob",
+        headless: bool = True,
+        viewport_width: int = 1280,
+        viewport_height: int = 720,
+        timeout_ms: int = 10000,
+    ) -> None:
+        variables = {**({"MINIWOB_URL": miniwob_url} if miniwob_url else {}), **(env_vars or {})}
+        self._source = Source(
+            env_factory=env_factory,
+            env_client_cls=env_client_cls,
+            env_base_url=env_base_url,
+            env_app=env_app,
+            env_command=env_command,
+            hub_repo_id=hub_repo_id,
+            docker_image=docker_image,
+            provider=provider,
+            docker_port=docker_port,
+            env_vars={name: str(value) for name, value in variables.items()},
+            tasks=tasks or (),
+            task_var=task_var,
+            default_headers=default_headers,
+            request_timeout_s=request_timeout_s,
+            startup_timeout_s=startup_timeout_s,
+        )
+        self._dialogue = Dialogue(
+            prompt_builder=prompt_builder,
+            action_parser=action_parser,
+            action_format=action_format,
+            constrain=constrain,
+            images=images,
+        )
+        self._policy_factory = policy_factory
+        self._limit_episodes(max_episode_tokens, max_episode_seconds)
+        # Made by the first episode, so that rescoring starts no server, and each Ray worker has its own.
+        self._running: tuple[Connector, Notices] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": None}
+
+    def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
+        connector, notices = self._running = self._running or (Connector(self._source), Notices())
+        return SteppedEnvironment(connector.open, self._dialogue, notices)
+
+    def create_policy(self, row: EvaluationRow, params: CompletionParams, config: RolloutProcessorConfig) -> Policy:
+        if self._policy_factory is None:
+            return super().create_policy(row, params, config)
+        return own_policy(self._policy_factory, params)
+
+    async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
+        row = await super().rollout(row, config)
+        execution = row.execution_metadata
+        extra = execution.extra = execution.extra or {}
+        if task := self._source.task(row):
+            extra["task"] = task
+        if execution.tokens:
+            # Only where the turns really are one sequence. `row_to_samples` says why they are not.
+            with suppress(ValueError):
+                (sample,) = row_to_samples(row)
+                extra.update(
+                    prompt_ids=sample.prompt_ids, completion_ids=sample.completion_ids, loss_mask=sample.loss_mask
+                )
+        return row
+
+    async def acleanup(self) -> None:
+        if self._running is not None:
+            await self._running[0].pool.aclose()
+
+    def cleanup(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running[0].pool.close()
