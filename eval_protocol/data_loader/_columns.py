@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from eval_protocol.data_loader._faults import Fault, Record, excerpt
+from eval_protocol.data_loader._faults import Cells, Fault, Record, excerpt
 from eval_protocol.data_loader._json import parse_cell
 from eval_protocol.data_loader._names import PROMPT_NAMES, assign_roles, normalised
 from eval_protocol.exceptions import DatasetError
@@ -42,12 +42,16 @@ def _row_fields(record: Record) -> Record:
     cells = {role: record[column] for role, column in roles.items() if not _is_blank(record[column])}
     used = set(roles.values())
     info = {column: value for column, value in record.items() if column not in used}
+    if isinstance(record, Cells) and len(lowered := {name.lower(): cell for name, cell in info.items()}) == len(info):
+        info = lowered
     if choices := _choices(cells):
         info["choices"] = choices
     if "reset" in cells or "seed" in cells:
         info["reset"] = _reset(cells)
     is_chat = normalised(roles.get("prompt")) == "messages"
-    if "prompt" not in cells and "reset" not in info and not (is_chat and record[roles["prompt"]] == []):
+    # An environment's row needs no prompt, and neither does one that says so with an empty list of messages.
+    needs_none = (is_chat and record[roles["prompt"]] == []) or ("reset" in info and "prompt" not in roles)
+    if "prompt" not in cells and not needs_none:
         raise Fault(_no_prompt(record, roles))
     return {
         # Existing evals read a chat record's other keys as attributes of the row.
@@ -98,18 +102,29 @@ def _text(value: Any, role: str) -> str:
     return str(value)
 
 
+def _after_system(system: list[Record], messages: Any) -> list[Any]:
+    if not isinstance(messages, list) or any(isinstance(message, str) for message in messages):
+        raise Fault(f"expected a list of messages, each with a role and content, not {excerpt(messages)}")
+    plain = {number: message for number, message in enumerate(messages, 1) if isinstance(message, dict)}
+    for number, message in plain.items():
+        # Its text would otherwise be dropped, and an empty message sent.
+        if "content" not in message and message.get("role") != "assistant":
+            raise Fault(f"message {number} has no content, only {excerpt(list(message))}. Pass a dataset_adapter")
+    if all(message.get("role") != "system" for message in plain.values()):
+        return system + messages
+    if system and system[0] not in messages:
+        raise Fault("there is a system prompt both in the messages and in its own column. Keep one")
+    return messages
+
+
 def _messages(cells: Record, choices: list[str], is_chat: bool) -> list[Any]:
-    system = [{"role": "system", "content": _text(cells[role], role)} for role in ["system prompt"] if role in cells]
-    if "prompt" not in cells:
+    system = []
+    if "system prompt" in cells:
+        system.append({"role": "system", "content": _text(cells["system prompt"], "system prompt")})
+    if (prompt := cells.get("prompt")) is None:
         return system
-    prompt = _structured(cells["prompt"], "messages") if is_chat else cells["prompt"]
     if is_chat or isinstance(prompt, list):
-        if not isinstance(prompt, list) or any(isinstance(message, str) for message in prompt):
-            raise Fault(f"expected a list of messages, each with a role and content, not {excerpt(prompt)}")
-        has_system = any(isinstance(message, dict) and message.get("role") == "system" for message in prompt)
-        if system and has_system and system[0] not in prompt:
-            raise Fault("there is a system prompt both in the messages and in its own column. Keep one")
-        return prompt if has_system else system + prompt
+        return _after_system(system, _structured(prompt, "messages"))
     listed = "\n".join(f"{letter}. {choice}" for letter, choice in zip(ascii_uppercase, choices, strict=False))
     parts = [_text(prompt, "prompt"), _text(cells.get("subject", ""), "input"), listed]
     return [*system, {"role": "user", "content": "\n\n".join(filter(None, parts))}]

@@ -13,6 +13,10 @@ TOO_LARGE = f"the record is longer than the limit of {MAX_RECORD_CHARACTERS:,} c
 TOO_DEEP = f"the record is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
+class Cells(dict[str, Any]):
+    """A record from a table, where the case of a column's name means nothing."""
+
+
 class Fault(Exception):
     """A cause and its place. Whoever knows the dataset's name turns it into a DatasetError."""
 

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import chain
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | Dataset"
 
 _JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
+_CONTROL = re.compile(r"[\x00-\x08]")
 _TABLES = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 
 
@@ -73,7 +75,11 @@ def _open(source: Source, name: str, suffix: str | None) -> Placed:
     if address.lower().startswith(("http://", "https://")):
         from eval_protocol.data_loader._download import download
 
-        return _read_file(download(address), name, suffix or _suffix(urlsplit(address).path))
+        try:
+            url = urlsplit(address)
+        except ValueError:
+            raise Fault("this is not a valid address") from None
+        return _read_file(download(address), name, suffix or _suffix(url.path))
     if "://" in address:
         raise Fault("only http://, https:// and hf:// addresses can be read. Download the file first")
     path = Path(os.path.expanduser(address))
@@ -104,6 +110,6 @@ def _read_text_file(stream: io.BufferedIOBase, name: str, suffix: str) -> Placed
         return read_json(chunks, unwrap=False)
     if suffix == ".json" or (suffix not in _TABLES and head.lstrip().startswith(("{", "["))):
         return read_json(chunks, unwrap=True)
-    if suffix == ".parquet" or "\0" in head[:100]:
+    if suffix == ".parquet" or len(_CONTROL.findall(head[:200])) > 8:
         raise Fault("the file is not JSONL, JSON, CSV, TSV or Parquet")
     return read_table(chunks, _TABLES.get(suffix, ","))

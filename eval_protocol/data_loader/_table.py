@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from eval_protocol.data_loader._faults import MAX_RECORD_CHARACTERS, TOO_LARGE, Fault, Placed, excerpt
+from eval_protocol.data_loader._faults import MAX_RECORD_CHARACTERS, TOO_LARGE, Cells, Fault, Placed, excerpt
 from eval_protocol.data_loader._names import is_known
 from eval_protocol.data_loader._text import split_lines
 
@@ -32,15 +32,14 @@ class _Layout:
 
     @property
     def fit(self) -> tuple[int, bool, bool]:
-        return self.known_names, len(self.header) > 1, self.regular
+        several = sum(1 for name in self.header if name.strip()) > 1
+        return self.known_names, several, self.regular
 
     @property
     def padded(self) -> bool:
         """Spaces around the header's delimiters mean that the spaces around every cell are layout too."""
-        return len(self.header) > 1 and (
-            all(name.startswith(" ") for name in self.header[1:] if name)
-            and any(name.startswith(" ") for name in self.header[1:])
-        )
+        later = [name for name in self.header[1:] if name]
+        return bool(later) and all(name.startswith(" ") for name in later)
 
 
 def read_table(chunks: Iterator[str], usual_delimiter: str) -> Placed:
@@ -92,18 +91,26 @@ def _find_header(sample: Sequence[str], delimiter: str) -> _Layout | None:
     rows = list(_rows(sample, delimiter=delimiter))
     if not rows:
         return None
-    top = [[cell for cell in cells if cell.strip()] for _, cells in rows[:_MOST_TITLE_ROWS]]
-    known = [sum(map(is_known, cells)) for cells in top]
-    # A title has one cell. A later row takes over only when it is plainly a header, since all above it is dropped.
-    at = next((index for index, cells in enumerate(top) if len(cells) > 1 or known[index]), 0)
-    if known[at] < min(2, max(known)) and not (known[at] and len(top[at]) > 1):
-        at = next((index for index, count in enumerate(known) if count > 1), at)
-    line, header = rows[at]
-    widths = Counter(len(cells) for _, cells in rows[at + 1 :])
-    regular = 2 * widths[len(header)] > widths.total()
-    if at and not known[at] and not (regular and widths[len(header)] >= widths.total() - 1):
-        return _Layout(delimiter, *rows[0], known_names=0, regular=False)
-    return _Layout(delimiter, line, header, known[at], regular)
+    layouts = []
+    for at, (line, header) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        known = sum(map(is_known, header))
+        fitting = [len(cells) == len(header) for _, cells in rows[at + 1 :]]
+        if at == 0 or _follows_a_title(rows[: at + 1], known, fitting):
+            layouts.append(_Layout(delimiter, line, header, known, regular=2 * sum(fitting) > len(fitting)))
+    return max(layouts, key=lambda layout: layout.fit)
+
+
+def _follows_a_title(rows: Sequence[_Row], known: int, fitting: Sequence[bool]) -> bool:
+    """Whether the last of `rows` can be the header. It takes good evidence, since all above it is dropped."""
+    *above, width = (sum(1 for cell in cells if cell.strip()) for _, cells in rows)
+    (title_line, title), (line, _) = rows[-2:]
+    set_apart = line > title_line + 1 or not title[-1].strip()
+    if known and max(above) == width:  # Only a title with the delimiter in it, or over a single column.
+        named_above = any(is_known(cell) for _, cells in rows[:-1] for cell in cells)
+        return not named_above and (set_apart or len(above) == 1)
+    if known:
+        return max(above) < width
+    return max(above) == 1 < width and all(fitting) and (set_apart or len(fitting) > 2)
 
 
 def _quotes_are_text(lines: Sequence[str]) -> bool:
@@ -125,15 +132,16 @@ def _records(rows: Iterator[_Row], layout: _Layout) -> Placed:
         if cells == header:  # Files that were joined.
             continue
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            advice = f"Put cells that hold {layout.delimiter!r} or a line break in quotes"
+            count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
             raise Fault(
-                f"the row has {len(cells)} cells, but the header on line {layout.header_line} has {width}. {advice}",
+                f"the row has {count}, but the header on line {layout.header_line} has {width}. "
+                f"Remove notes and totals, and put cells that hold {layout.delimiter!r} or a line break in quotes",
                 line,
             )
         if sum(map(len, cells)) > MAX_RECORD_CHARACTERS:
             raise Fault(TOO_LARGE, line)
         record = dict(zip(names, map(str.strip, cells) if padded else cells, strict=False))
-        yield f"line {line}", {name: cell for name, cell in record.items() if cell or not name.startswith("Unnamed: ")}
+        yield f"line {line}", Cells(item for item in record.items() if item[1] or not item[0].startswith("Unnamed: "))
 
 
 def _column_names(header: Sequence[str], line: int) -> list[str]:

@@ -72,6 +72,8 @@ def _picked(answer: str, options: list[str], letters: str) -> set[str]:
     if letter := _named(answer, options, letters) or _named(text, options, letters):
         return {letter}
     for declared in reversed(_DECLARATION.split(text)[1:]):
+        if _LABEL.match(declared) and len(labels := set(_LABEL.findall(declared.partition("\n\n")[0]))) > 1:
+            return labels
         if letter := _named(declared.partition("\n")[0].strip(), options, letters):
             return {letter}
         if (listed := _LIST.match(declared)) and (found := set(re.findall("[A-Z]", listed[0])) & set(letters)):

@@ -59,6 +59,10 @@ def _checked_tests(tests: Any) -> str:
         raise DatasetError(f"The tests are not valid Python: {error}.") from None
     if not any(isinstance(node, ast.Assert) for node in ast.walk(tree)) and "TestCase" not in tests:
         raise DatasetError("The tests have no assert, so they could not fail.")
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for function in (node for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)):
+        if function.name.startswith("test") and function.args.args and function.name not in used:
+            raise DatasetError(f"{function.name} takes arguments, so it would never run. There are no fixtures here.")
     return tests
 
 

@@ -19,12 +19,14 @@ def environment_return(row: EvaluationRow) -> EvaluateResult:
 
 def environment_win(row: EvaluationRow, *, at_least: float = 1.0) -> EvaluateResult:
     """1 when the environment ended the episode and its last reward is `at_least` this much."""
-    if (rewards := _rewards(row)) is None:
+    if _rewards(row) is None:
         return unscored(_NO_REWARD)
     if not row.get_terminated():
         return wrong(f"Not finished after {_steps(row)}")
-    last = rewards[-1] if rewards else 0.0
-    if rewards and last >= at_least:
+    last = next(filter(None, (message.control_plane_step for message in reversed(row.messages)))).get("reward")
+    if last is None:
+        return wrong(f"Ended after {_steps(row)}, without a last reward")
+    if last >= at_least:
         return right(f"Won in {_steps(row)}, with reward {last:g}")
     return wrong(f"Lost after {_steps(row)}: the last reward, {last:g}, is below {at_least:g}")
 

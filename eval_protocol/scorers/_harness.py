@@ -104,6 +104,20 @@ def _limit(job: dict[str, Any]) -> None:
             resource.setrlimit(kind, (int(limit), int(limit)))
 
 
+def _prepare(source: str) -> types.CodeType:
+    """Compile the tests and import what they need, so that a missing package is not blamed on the code."""
+    tree = ast.parse(source)
+    modules = [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module for node in tree.body if isinstance(node, ast.ImportFrom) and node.module]
+    for module in modules:
+        if module != "solution":
+            __import__(module)
+    if unittest := sys.modules.get("unittest"):
+        # It would exit the process. The cases are found and run without it.
+        vars(unittest)["main"] = lambda *args, **kwargs: None
+    return compile(ast.fix_missing_locations(_Watch().visit(tree)), _TESTS, "exec")
+
+
 def _main() -> None:
     job = json.load(sys.stdin)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -113,10 +127,7 @@ def _main() -> None:
         write(channel, f"\n{token} {event} {detail}\n".encode(errors="replace"))
 
     _limit(job)
-    tests = compile(ast.fix_missing_locations(_Watch().visit(ast.parse(job["tests"]))), _TESTS, "exec")
-    if "unittest" in job["tests"]:
-        # It would exit the process. The cases are found and run without it.
-        vars(__import__("unittest"))["main"] = lambda *args, **kwargs: None
+    tests = _prepare(job["tests"])
     solution = sys.modules["solution"] = types.ModuleType("solution")
     exec(job["setup"], vars(solution))
     # In case the parent is killed before it can kill this.

@@ -106,7 +106,7 @@ def _read_verdict(turn: "Turn", scale: Mapping[str, float]) -> EvaluateResult:
     labels = "|".join(map(re.escape, sorted(scores, key=len, reverse=True)))
     # A verdict ends its line, unlike those in "PASS or FAIL", "4/10" and "I cannot say VERDICT: PASS here".
     ending = rf"{_VERDICT}({labels})[ \t\r*_`\"'\])>.!}}]*$"
-    given = re.findall(ending, text.lower(), re.MULTILINE)
+    given = re.findall(ending, text.lower(), re.MULTILINE) or re.findall(rf"^\**({labels})[*.]*$", text.lower())
     if not given:
         return _undecided("The judge gave no verdict", text)
     mentioned = set(re.findall(rf"{_VERDICT}({labels})(?!\w)", text.lower()))

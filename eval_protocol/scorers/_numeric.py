@@ -39,6 +39,7 @@ _REWRITES = [
     (re.compile(r"\\\$"), "$"),
 ]
 _SYMBOLIC = re.compile(r"\\(?:sqrt|pi|[dt]?frac|infty|ln|log)|[√π]")
+_OPERATOR_BEFORE = re.compile(r"(?:(?:sqrt|√|\\ln|\\log) ?[{(]?|frac\{|\}\{|(?:\\pi|π)/)$")
 
 
 def numeric(row: EvaluationRow, expected: Any = None, *, tolerance: float = 0.0) -> EvaluateResult:
@@ -52,9 +53,14 @@ def numeric(row: EvaluationRow, expected: Any = None, *, tolerance: float = 0.0)
     numbers = list(_NUMBER.finditer(_plain(answer_of(row))))
     if not numbers:
         return wrong("The answer has no number")
-    found = _value(numbers[-1])
+    last = numbers[-1]
+    if _OPERATOR_BEFORE.search(last.string[: last.start()][-10:]) or _SYMBOLIC.match(
+        last.string[last.end() :].lstrip(" ")
+    ):
+        return wrong(f"The last number, {last[0][:60]}, is part of an expression")
+    found = _value(last)
     matches = found.is_finite() and any(_close(found, truth, Decimal(str(tolerance))) for truth in truths)
-    return compared(matches, numbers[-1][0][:60], [str(truth)[:60] for truth in truths])
+    return compared(matches, last[0][:60], [str(truth)[:60] for truth in truths])
 
 
 def _plain(text: str) -> str:

@@ -108,7 +108,9 @@ def _failure(job: Job, reports: dict[str, str], output: IO[bytes], status: int |
     if "started" not in reports:
         output.seek(max(0, _size(output) - 300))
         last_words = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise InternalError(f"The tests could not start, so check setup and memory_mb: {last_words or 'no output'}")
+        raise InternalError(
+            f"The tests could not start, so check their imports, setup and memory_mb: {last_words or 'no output'}"
+        )
     if _size(output) >= job.output_kb * 1024:
         return f"The code wrote more than {job.output_kb} kB"
     if "unchecked" in reports:

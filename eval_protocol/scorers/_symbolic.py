@@ -1,7 +1,9 @@
 """Mathematical equality, by math-verify."""
 
+import math
 import re
 import threading
+from decimal import Decimal
 from typing import Any
 
 from eval_protocol._optional import require
@@ -30,16 +32,27 @@ def symbolic(row: EvaluationRow, expected: Any = None, *, timeout: int = 5) -> E
         if not found:
             return wrong("The answer has no mathematical expression")
         # By default the library turns its own failures into "not equal".
-        matches = any(library.verify(one, found, timeout_seconds=timeout, raise_on_error=True) for one in targets)
+        matches = any(
+            library.verify(target, found, _decimals(target[0]), timeout_seconds=timeout, raise_on_error=True)
+            for target in targets
+        )
     except library.errors.TimeoutException:
         return unscored(f"math-verify could not decide within {timeout} s")
     return compared(matches, _shown(found), [_shown(target) for target in targets])
 
 
 def _target(library: Any, truth: Any, timeout: int) -> list[Any]:
-    if parsed := _parse(library, str(truth).rpartition("####")[2].strip(), timeout):
+    # 1e-05 would be read as a product with Euler's number.
+    text = f"{Decimal(str(truth)):f}" if isinstance(truth, float) else str(truth)
+    if parsed := _parse(library, text.rpartition("####")[2].strip(), timeout):
         return parsed
     raise unusable(truth, "has no mathematical expression")
+
+
+def _decimals(target: Any) -> int:
+    """Decimals are compared to six places, and to more for a target so small that it would round to 0."""
+    size = abs(float(target)) if getattr(target, "is_Number", False) else 1
+    return 5 - math.floor(math.log10(size)) if 0 < size < 0.001 else 6
 
 
 def _parse(library: Any, text: str, timeout: int) -> list[Any]:

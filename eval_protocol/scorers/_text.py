@@ -6,7 +6,15 @@ from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluateResult, EvaluationRow
-from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, quoted, right, wrong
+from eval_protocol.scorers._reading import (
+    accepted_answers,
+    answer_of,
+    compared,
+    quoted,
+    right,
+    without_reasoning,
+    wrong,
+)
 
 
 def exact(row: EvaluationRow, expected: Any = None, *, lenient: bool = False) -> EvaluateResult:
@@ -18,7 +26,7 @@ def exact(row: EvaluationRow, expected: Any = None, *, lenient: bool = False) ->
 
 
 def regex(row: EvaluationRow, pattern: str | re.Pattern[str], expected: Any = None) -> EvaluateResult:
-    """1 when the pattern is found in the answer.
+    """1 when the pattern is found in the reply, outside its reasoning.
 
     If it has a group `(?P<answer>...)`, that group of its last match must also be the ground truth.
     """
@@ -30,7 +38,7 @@ def regex(row: EvaluationRow, pattern: str | re.Pattern[str], expected: Any = No
     if expected is not None and not extracts:
         raise ConfigurationError("regex() compares expected= with the group (?P<answer>...). Add one to the pattern.")
     truths = accepted_answers(row, expected) if extracts else []
-    answer = answer_of(row)
+    answer = without_reasoning(row.get_answer())
     matches = list(compiled.finditer(answer)) if answer else []
     if not matches:
         return wrong(f"The answer does not match {quoted(compiled.pattern)}")

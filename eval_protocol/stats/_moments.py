@@ -1,19 +1,19 @@
-"""Means and spreads that neither overflow nor mistake rounding for variation."""
+"""Means and spreads that do not mistake rounding for variation."""
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 
 ROUNDING = 1e-12
 """Scores this close, relative to their size, are equal: 0.1 + 0.2 is not an improvement on 0.3."""
 
 
 def mean_of(scores: Sequence[float]) -> float:
-    if not all(map(math.isfinite, scores)):
+    mean, first = math.fsum(scores) / len(scores), float(scores[0])
+    if not math.isfinite(mean):
         raise ValueError("A score is NaN or infinite. Leave unscored rows out.")
-    if len(scores) == 1:
-        return float(scores[0])
     # Rounding could otherwise put the mean of equal scores below a threshold that each of them meets.
-    return float(min(max(math.fsum(scores) / len(scores), min(scores)), max(scores)))
+    return first if 0 < abs(mean - first) <= math.ulp(first) and len(set(scores)) == 1 else mean
 
 
 def deviation(values: Sequence[float]) -> float:
@@ -24,4 +24,5 @@ def deviation(values: Sequence[float]) -> float:
 
 
 def in_unit_range(groups: Sequence[Sequence[float]]) -> bool:
-    return min(map(min, groups)) >= -ROUNDING and max(map(max, groups)) <= 1 + ROUNDING
+    distinct = set(chain.from_iterable(groups))
+    return min(distinct) >= -ROUNDING and max(distinct) <= 1 + ROUNDING
