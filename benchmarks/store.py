@@ -1,4 +1,4 @@
-"""What the store costs: `python benchmarks/store.py [ROWS]`, with rows of about 1.5 kB that are logged three times."""
+"""What the store costs: `python benchmarks/store.py [ROWS]`, with rows of about 1.9 kB, each logged three times."""
 
 import random
 import resource

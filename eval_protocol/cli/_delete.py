@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
+from eval_protocol._text import printable
 from eval_protocol.cli._options import db_option, json_option
-from eval_protocol.cli._stored import count_of, echo_json, existing_store, printable
+from eval_protocol.cli._stored import count_of, echo_json, existing_store
 
 
 @click.command("delete")

@@ -10,8 +10,9 @@ from typing import BinaryIO
 
 import click
 
+from eval_protocol._text import printable
 from eval_protocol.cli._options import db_option, json_option
-from eval_protocol.cli._stored import count_of, echo_json, existing_store, printable
+from eval_protocol.cli._stored import count_of, echo_json, existing_store
 
 
 @click.command("export")

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from eval_protocol._text import one_line, printable
 from eval_protocol.cli._options import db_option, json_option
 from eval_protocol.cli._stored import (
     echo_json,
     echo_table,
     existing_store,
     number_text,
-    one_line,
-    printable,
-    score_text,
     scored_text,
     verdict_text,
     with_summary,
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
     from eval_protocol.models import EvaluationRow, Experiment, Message, Summary
 
 _LISTED_ROWS = 10
-_LISTED_CAUSES = 5
 
 
 @click.command("show")
@@ -64,15 +61,20 @@ def _worst_first(row: "RowScore") -> tuple[bool, float]:
 def _echo_facts(facts: list[tuple[str, object]]) -> None:
     for label, value in facts:
         if value not in (None, ""):
-            text = printable(value).replace("\n", "\n" + " " * 12)
+            text = printable(str(value)).replace("\n", "\n" + " " * 12)
             click.echo(f"{click.style(label.ljust(11), bold=True)} {text}")
 
 
 def _echo_run(run: "Experiment", summary: "Summary") -> None:
+    from eval_protocol.runner._wording import cause_lines, duration_text, score_text
+
     params = {name: value for name, value in run.completion_params.items() if name != "model"}
-    counts = {"errors": summary.errors, "invalid": summary.invalid, "aborted": summary.aborted}
-    counts |= {"truncated": summary.truncated}
-    causes = list(summary.causes.items())[:_LISTED_CAUSES]
+    counts = {
+        "errors": summary.errors,
+        "invalid": summary.invalid,
+        "aborted": summary.aborted,
+        "truncated": summary.truncated,
+    }
     metrics = (f"{name} {number_text(metric.mean)}" for name, metric in summary.metrics.items())
     _echo_facts(
         [
@@ -81,7 +83,7 @@ def _echo_run(run: "Experiment", summary: "Summary") -> None:
             ("Model", run.model),
             ("Parameters", json.dumps(params, ensure_ascii=False) if params else None),
             ("Started", f"{run.created_at.astimezone():%Y-%m-%d %H:%M:%S}"),
-            ("Duration", None if run.duration_seconds is None else f"{run.duration_seconds:.1f} s"),
+            ("Duration", None if run.duration_seconds is None else duration_text(run.duration_seconds)),
             ("Rescored", run.rescored_from and f"from {run.rescored_from}"),
             ("Status", "\n".join([verdict_text(run), *run.failures])),
             ("Score", score_text(summary)),
@@ -92,7 +94,7 @@ def _echo_run(run: "Experiment", summary: "Summary") -> None:
             ("Metrics", ", ".join(metrics)),
             ("Tokens", None if summary.total_tokens is None else f"{summary.total_tokens:,}"),
             ("Cost", None if summary.cost_dollars is None else f"${summary.cost_dollars:.4f}"),
-            ("Unscored", "\n".join(f"{count} x {one_line(cause, 100)}" for cause, count in causes)),
+            ("Unscored", "\n".join(cause_lines(summary))),
         ]
     )
 

@@ -1,7 +1,6 @@
 """What the commands that read the store share."""
 
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +12,6 @@ from eval_protocol.exceptions import NotFoundError
 if TYPE_CHECKING:
     from eval_protocol.dataset_logger import SqliteEvaluationRowStore
     from eval_protocol.models import Experiment, Summary
-
-# Escape codes, text direction overrides and halves of surrogate pairs.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def existing_store(db_path: Path | None) -> "SqliteEvaluationRowStore":
@@ -34,15 +30,6 @@ def with_summary(store: "SqliteEvaluationRowStore", run: "Experiment") -> "tuple
     return run.model_copy(update={"summary": summary}), summary
 
 
-def printable(text: object) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
-
-
-def one_line(text: object, width: int) -> str:
-    line = printable(" ".join(str(text).split()))
-    return line if len(line) <= width else f"{line[: width - 1]}…"
-
-
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -51,18 +38,13 @@ def number_text(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def score_text(summary: "Summary") -> str:
-    interval = "" if summary.ci_low is None else f" [{number_text(summary.ci_low)}, {number_text(summary.ci_high)}]"
-    return number_text(summary.score) + interval
-
-
 def scored_text(run: "Experiment", summary: "Summary") -> str:
     ended = summary.scored + summary.errors + summary.invalid + summary.aborted
     return f"{summary.scored}/{max(run.total or 0, ended)}"
 
 
 def verdict_text(run: "Experiment") -> str:
-    return run.status if run.status != "finished" or run.passed is None else "passed" if run.passed else "FAILED"
+    return run.status if run.status != "finished" or run.passed is None else "passed" if run.passed else "failed"
 
 
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

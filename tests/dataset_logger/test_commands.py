@@ -22,8 +22,8 @@ def test_runs(store):
     _, *lines = [line.split() for line in ep("runs").stdout.splitlines()]
     assert [(line[0], line[5], *line[-2:]) for line in lines] == [
         (live.experiment_id, "1.000", "1/9", "running"),
-        (nothing.experiment_id, "-", "0/1", "finished"),
-        (failed.experiment_id, "0.500", "2/3", "FAILED"),
+        (nothing.experiment_id, "none", "0/1", "finished"),
+        (failed.experiment_id, "0.500", "2/3", "failed"),
     ]
     assert [Experiment(**run) for run in json.loads(ep("runs", "test_sums", "--json").stdout)] == [failed]
     limited = ep("runs", "-n", 1)
@@ -35,7 +35,7 @@ def test_show_a_run(store):
     run = log_run(store, [1] * 12 + [0, {"error": "HTTP 500"}], passed=False, failures=["1 row ended in an error"])
     ids = [score.rollout_id for score in store.iter_scores(run.experiment_id)]
     text = ep("show").stdout
-    for part in ("FAILED", "1 row ended in an error", "0.923 [", "13/14, errors: 1", "1 x HTTP 500", "10 worst"):
+    for part in ("failed", "1 row ended in an error", "0.923 [", "13/14, errors: 1", "1 x HTTP 500", "10 worst"):
         assert part in text
     assert [word for word in text.split() if word in ids] == [ids[13], ids[12], *ids[:8]]
     assert [word for word in ep("show", run.experiment_id[:5], "--all").stdout.split() if word in ids] == ids
@@ -72,7 +72,7 @@ def test_stored_text_cannot_drive_the_terminal(store):
     [score] = store.iter_scores(run.experiment_id)
     for command in (["runs"], ["show"], ["show", score.rollout_id]):
         output = ep(*command, color=True).stdout.replace("\x1b[1m", "").replace("\x1b[22m", "").replace("\x1b[0m", "")
-        assert r"\x1b]0;title" in output
+        assert "]0;title" in output
         assert not set(output) & set("\x1b\x07\x9b\u202e\0")
 
 

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -143,6 +144,25 @@ def test_a_full_disk_stops_the_run_and_nothing_is_lost_once_there_is_room(db_pat
     message, logged, stored = json.loads(done.stdout)
     assert f"{db_path} cannot grow, since its disk is full" in message
     assert stored == logged
+
+
+@pytest.mark.parametrize(
+    ("mount", "message"),
+    [('mount -t tmpfs -o size=1m tmpfs "$0"', "disk is full"), ('mount --bind -o ro "$0" "$0"', "is read-only")],
+    ids=["full", "read-only"],
+)
+def test_an_eval_whose_rows_cannot_be_stored_does_not_pass(store, db_path, tmp_path, monkeypatch, mount, message):
+    store.close()
+    (tmp_path / "test_large.py").write_text(
+        "from eval_protocol import EvaluationRow, evaluation_test\n"
+        "@evaluation_test(input_rows=[[EvaluationRow(ground_truth='x' * 100_000) for _ in range(30)]])\n"
+        "def test_large(row):\n"
+        "    return 1.0\n"
+    )
+    monkeypatch.setenv("EP_OUTPUT_DIR", str(tmp_path))
+    command = [*with_mount(mount, db_path.parent), sys.executable, "-m", "pytest"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (done.returncode != 0, message in done.stdout, "1 passed" in done.stdout) == (True, True, False), done.stdout
 
 
 @pytest.mark.parametrize("how", ["mount", "permissions"])

@@ -1,5 +1,8 @@
 import os
 import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -20,6 +23,17 @@ def test_a_new_store_is_versioned_and_in_wal_mode(tmp_path):
     path = tmp_path / "a folder?#%" / "deep" / "é.db"
     SqliteEvaluationRowStore(path)
     assert sql(path, "PRAGMA user_version") + sql(path, "PRAGMA journal_mode") == [(1,), ("wal",)]
+
+
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+def test_those_who_find_no_store_at_the_same_moment_all_open_it(db_path, journal):
+    with closing(sqlite3.connect(db_path)) as holder, ThreadPoolExecutor(4) as pool:
+        holder.execute(f"PRAGMA journal_mode = {journal}")
+        holder.execute("BEGIN IMMEDIATE")
+        stores = pool.map(SqliteEvaluationRowStore, [db_path] * 4)
+        time.sleep(0.2)
+        holder.rollback()
+        assert [store.last_change() for store in stores] == [0] * 4
 
 
 def test_opening_runs_no_integrity_check(store, db_path, caplog):

@@ -38,6 +38,7 @@ def train(store, tmp_path):
         for row in rows + episodes if with_tools else rows:
             row.execution_metadata.experiment_id = "sums"
             store.log(row)
+        store.flush()
         ep("export", "-f", format, "-o", file := tmp_path / "data.jsonl")
         dataset = Dataset.from_json(str(file), cache_dir=str(tmp_path / "cache"))
         config = config_class(
@@ -87,6 +88,6 @@ def test_kto(train):
     from trl import KTOConfig, KTOTrainer
 
     dataset, text = train("kto", KTOTrainer, KTOConfig)
-    labelled = [(text(example["completion_ids"]), example["label"]) for example in dataset]
-    assert [reply for reply, label in labelled if label] == ["four", 'add{"a": 2}', "four"]
-    assert [reply[:4] for reply, label in labelled if not label] == ["half", "add{", "five"]
+    labelled = sorted((text(example["completion_ids"]), example["label"]) for example in dataset)
+    assert [reply for reply, label in labelled if label] == ['add{"a": 2}', "four", "four"]
+    assert [reply[:4] for reply, label in labelled if not label] == ["add{", "five", "half"]
