@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -34,6 +35,7 @@ _NEWEST_FIRST = "ORDER BY created_at DESC, rowid DESC"
 _IN_DATASET_ORDER = "WHERE experiment_id = ? ORDER BY row_index, run_index, id"
 _ROWS_PER_READ = 32
 _SCORES_PER_READ = 2_000
+_ROWS_PER_DELETE = 20_000
 
 
 class SqliteEvaluationRowStore:
@@ -181,13 +183,20 @@ class SqliteEvaluationRowStore:
 
     def delete_experiment(self, experiment_id: str) -> int:
         """Delete an experiment with its rows, and return how many rows it had."""
-        with self._write() as db:
-            return Transaction(db).delete_experiments([bindable(experiment_id)])
+        total = 0
+        while True:
+            with self._write() as db:
+                count = Transaction(db).delete_part(bindable(experiment_id), _ROWS_PER_DELETE)
+            total += count
+            if count < _ROWS_PER_DELETE:
+                return total
+            # A huge run would hold the lock until other processes' evals gave up. They try for it every 100 ms.
+            time.sleep(0.11)
 
     def delete_all_rows(self) -> int:
-        with self._write() as db:
+        with self._read() as db:
             everything = [key for (key,) in db.execute("SELECT experiment_id FROM experiments")]
-            return Transaction(db).delete_experiments(everything)
+        return sum(map(self.delete_experiment, everything))
 
     def _read(self) -> AbstractContextManager[Connection]:
         self.flush()

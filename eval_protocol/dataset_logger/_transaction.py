@@ -59,8 +59,16 @@ class Transaction:
         self._finish([experiment_id])
         return 1
 
-    def delete_experiments(self, experiment_ids: Iterable[str]) -> int:
-        count = sum(self._delete_experiment(experiment_id) for experiment_id in experiment_ids)
+    def delete_part(self, experiment_id: str, limit: int) -> int:
+        """Delete up to `limit` of an experiment's rows. When there were fewer, the experiment goes too."""
+        query = "SELECT json_group_array(id) FROM (SELECT id FROM rollouts WHERE experiment_id = ? LIMIT ?)"
+        count = self._delete_rows(f"id {_AMONG}", self._db.value(query, experiment_id, limit))
+        if count < limit:
+            self._delete_experiment(experiment_id)
+        else:
+            # Should the rest never follow, what is left must not pass for the whole run.
+            mark = "UPDATE experiments SET status = 'aborted', change = ? WHERE experiment_id = ?"
+            self._db.execute(mark, (self._next(), experiment_id))
         self._finish([])
         return count
 
@@ -179,11 +187,9 @@ class Transaction:
         if keys:
             self._db.execute(f"DELETE FROM {table_and_column} {_AMONG}", (json.dumps(keys),))
 
-    def _delete_experiment(self, experiment_id: str) -> int:
-        count = self._delete_rows("experiment_id = ?", experiment_id)
+    def _delete_experiment(self, experiment_id: str) -> None:
         if self._db.execute("DELETE FROM experiments WHERE experiment_id = ?", (experiment_id,)).rowcount:
             self._db.replace("deletions", [(self._next(), experiment_id, None)])
-        return count
 
     def _delete_rows(self, where: str, *values: Any) -> int:
         for part in ("rollout_data WHERE id", "rollout_progress WHERE id", "rollout_text WHERE rowid"):

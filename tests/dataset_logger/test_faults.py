@@ -7,10 +7,11 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
-from eval_protocol.dataset_logger import SqliteEvaluationRowStore, _sql, _writer
+from eval_protocol.dataset_logger import SqliteEvaluationRowStore, _sql, _store, _writer
 from eval_protocol.exceptions import StoreError
 from tests.dataset_logger.builders import ROOT, log_run, make_row, python_command, run_python, sql
 
@@ -106,6 +107,7 @@ def test_rows_are_stored_at_exit_and_across_forks(db_path):
             default_logger.flush()
             os.read(gone, 1)
             log("orphan, late")
+            default_logger.flush()
 
         log("before")
         child = multiprocessing.get_context("fork").Process(target=log, args=["child"])
@@ -116,7 +118,8 @@ def test_rows_are_stored_at_exit_and_across_forks(db_path):
         if os.fork() == 0:
             os.close(alive)
             outlive_the_parent(gone)
-            sys.exit()
+            os._exit(0)
+        atexit.register(logger_for().store.close)
         atexit.register(log, "at exit")
         log("after")
         raise SystemExit
@@ -218,6 +221,20 @@ def test_a_caller_is_held_back_when_the_writer_falls_behind(store, db_path, monk
     for logged in range(1, 31):
         store.log(make_row(answer="x" * 10_000))
         assert logged - sql(db_path, "SELECT count(*) FROM rollouts")[0][0] <= 8
+
+
+def test_others_can_write_while_a_large_run_is_deleted(store, db_path, monkeypatch):
+    run, meanwhile = log_run(store, [1] * 5), []
+
+    def write_from_outside(seconds):
+        sql(db_path, "UPDATE counter SET last_change = last_change")
+        meanwhile.append((len(store.read()), store.get_experiment(run.experiment_id).status))
+
+    monkeypatch.setattr(_store, "_ROWS_PER_DELETE", 2)
+    monkeypatch.setattr(_store, "time", SimpleNamespace(sleep=write_from_outside))
+    assert store.delete_experiment(run.experiment_id) == 5
+    assert (meanwhile, store.list_experiments()) == ([(3, "aborted"), (1, "aborted")], [])
+    assert_sound(db_path)
 
 
 def test_an_interrupted_commit_is_repeated(store, monkeypatch):
