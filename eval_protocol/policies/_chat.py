@@ -101,6 +101,7 @@ def _read_call(sent: Mapping[str, Any]) -> ToolCall:
 
 def _read_usage(body: Mapping[str, Any]) -> Usage | None:
     sent = {name: value for name, value in (body.get("usage") or {}).items() if value is not None}
-    if "prompt_tokens" not in sent or "completion_tokens" not in sent:
+    # No prompt has no tokens. Gateways write zeros when they were told nothing.
+    if not sent.get("prompt_tokens") or "completion_tokens" not in sent:
         return None
     return Usage.model_validate({"total_tokens": sent["prompt_tokens"] + sent["completion_tokens"]} | sent)

@@ -54,7 +54,7 @@ class Endpoint:
         url = urlunsplit(self._parts._replace(path=self._parts.path.rstrip("/").removesuffix(path) + path))
         data = _encode(body)
         throttle = (await loop_resources()).throttles[url, body.get("model"), hash(self.address.key)]
-        return await throttle.run(hash(data), lambda: self._exchange(url, data, read))
+        return await throttle.run(lambda: self._exchange(url, data, read))
 
     async def _exchange(self, url: str, data: bytes, read: Callable[[Response], Awaitable[_T]]) -> _T:
         try:

@@ -51,7 +51,7 @@ class LiteLLMPolicy(ChatPolicy):
     async def _send(self, request: dict[str, Any]) -> dict[str, Any]:
         messages = well_formed(json.dumps(request["messages"], ensure_ascii=False))
         throttle = (await loop_resources()).throttles[request["model"], request.get("api_base")]
-        return await throttle.run(hash(messages), lambda: self._call(request | {"messages": json.loads(messages)}))
+        return await throttle.run(lambda: self._call(request | {"messages": json.loads(messages)}))
 
     async def _call(self, request: dict[str, Any]) -> dict[str, Any]:
         import openai  # LiteLLM's errors derive from this package's.

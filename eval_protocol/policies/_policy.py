@@ -28,5 +28,5 @@ class Policy(Protocol):
         *,
         constraint: Constraint | None = None,
     ) -> Turn:
-        """One attempt at the next turn. Retrying is the caller's job, and the arguments are left unchanged."""
+        """One attempt at the next turn. Retrying a failure is the caller's job. The arguments are left unchanged."""
         ...

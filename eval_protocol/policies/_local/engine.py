@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import threading
 import weakref
 from collections import deque
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 _loading = threading.Lock()
 _exiting = threading.Event()
 _engines: "weakref.WeakValueDictionary[ModelSource, Engine]" = weakref.WeakValueDictionary()
-_recent: "deque[Engine]" = deque(maxlen=2)
-"""Kept loaded between evals: a model and its judge."""
+_latest: "deque[Engine]" = deque(maxlen=1)
+"""Stays loaded between evals. Any other model lives only as long as a policy that uses it."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Engine:
             from eval_protocol.policies._local.loading import load
             from eval_protocol.policies._local.sampler import Sampler
 
+            if len(_engines) > 1:
+                gc.collect()  # The previous eval's model may be held only by a cycle, and both may not fit.
             loaded = load(self._source)
         self._ready = loaded, Sampler(loaded.model, loaded.tokenizer, max_batch_size=self._source.max_batch_size)
         return self._ready
@@ -114,8 +117,7 @@ class Engine:
 
 def engine_for(source: ModelSource) -> Engine:
     engine = _engines.setdefault(source, Engine(source))
-    if engine not in _recent:
-        _recent.append(engine)
+    _latest.append(engine)
     return engine
 
 

@@ -1,0 +1,70 @@
+import asyncio
+
+import pytest
+
+from eval_protocol.exceptions import ContextLengthError, InvalidArgumentError, NotFoundError
+from eval_protocol.models import Message, ToolCall
+from eval_protocol.policies import create_policy
+from tests.actions.formats import FORMATS
+from tests.policies.asking import ADD_TOOL, ask, user
+from tests.policies.short_formats import SHORT_FORMATS
+from tests.support.served import SMOL
+from tests.support.vllm_server import CONTEXT_LENGTH
+
+pytestmark = pytest.mark.real
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_vllm_and_the_local_sampler_agree_on_every_token(vllm_server, stream):
+    settings = {"temperature": 0, "max_tokens": 20}
+    served = await ask(vllm_server.params(stream=stream, **settings), "Say hi.")
+    local = await ask({"model": f"hf/{SMOL}", **settings}, "Say hi.")
+    assert served.token_error is None
+    assert (served.message, served.finish_reason) == (local.message, "stop")
+    assert served.tokens.prompt_ids == local.tokens.prompt_ids
+    assert served.tokens.completion_ids == local.tokens.completion_ids
+    assert served.tokens.logprobs == pytest.approx(local.tokens.logprobs, abs=0.01)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_stop_string_ends_the_text_but_stays_in_the_ids(vllm_server, stream):
+    settings = {"temperature": 0, "max_tokens": 20, "stop": ["can I"]}
+    served = await ask(vllm_server.params(stream=stream, **settings), "Say hi.")
+    local = await ask({"model": f"hf/{SMOL}", **settings}, "Say hi.")
+    assert served.message.content == local.message.content == "Hello! How "
+    assert served.tokens.completion_ids == local.tokens.completion_ids
+
+
+@pytest.mark.parametrize("prefix", ["vllm", "openai"])
+@pytest.mark.parametrize("action_format", SHORT_FORMATS, ids=lambda made: type(made).__name__)
+async def test_constrained_replies_parse(vllm_server, prefix, action_format):
+    params = vllm_server.params(model=f"{prefix}/{SMOL}", temperature=0.7, max_tokens=60)
+    asks = [ask(params | {"seed": seed}, "Say hi.", constraint=action_format.constraint) for seed in range(3)]
+    finished = [turn for turn in await asyncio.gather(*asks) if turn.finish_reason == "stop"]
+    assert [action_format.parse(turn.message.content) for turn in finished]
+
+
+async def test_vllm_compiles_every_kind_of_format(vllm_server):
+    params = vllm_server.params(temperature=0, max_tokens=8)
+    turns = await asyncio.gather(*(ask(params, constraint=made.constraint) for made, _ in FORMATS.values()))
+    assert all(turn.message.content and turn.tokens for turn in turns)
+
+
+async def test_a_history_with_broken_text_and_a_broken_call_is_accepted(vllm_server):
+    call = ToolCall(id="c1", function={"name": "add", "arguments": '{"a": '})
+    history = [
+        *user("Add."),
+        Message(role="assistant", content="half \ud83d and \x00", tool_calls=[call]),
+        Message(role="tool", tool_call_id="c1", content="The arguments are not JSON."),
+    ]
+    turn = await create_policy(vllm_server.params(max_tokens=2)).complete(history, [ADD_TOOL])
+    assert turn.usage.completion_tokens == len(turn.tokens.completion_ids)
+
+
+async def test_refusals_are_named(vllm_server):
+    with pytest.raises(ContextLengthError):
+        await ask(vllm_server.params(), "a b " * CONTEXT_LENGTH)
+    with pytest.raises(NotFoundError, match="`nope` does not exist"):
+        await ask(vllm_server.params(model="hosted_vllm/nope"))
+    with pytest.raises(InvalidArgumentError, match="top_p"):
+        await ask(vllm_server.params(top_p=7))

@@ -1,0 +1,174 @@
+"""The sampler against the plain definition: one full pass of the model over each prompt and its reply."""
+
+import collections
+import copy
+import math
+
+import pytest
+import torch
+import transformers
+
+from eval_protocol.actions import Constraint
+from eval_protocol.exceptions import ConfigurationError, ContextLengthError, InternalError
+from eval_protocol.policies._local.sampler import Sampler
+from eval_protocol.policies._local.settings import SampleRequest, SamplingSettings
+from tests.actions.formats import FORMATS
+from tests.policies.short_formats import SHORT_FORMATS
+from tests.support.tiny_model import tiny_tokenizer
+
+TOKENIZER = tiny_tokenizer()
+PROMPT = [5, 6, 7]
+SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
+ARCHITECTURES = {
+    "llama": SIZES,
+    "gpt2": {"n_embd": 32, "n_head": 2},
+    "mistral": SIZES | {"sliding_window": 4},
+    "lfm2": SIZES | {"layer_types": ["conv", "full_attention"]},
+}
+
+
+def build(architecture):
+    torch.manual_seed(0)
+    shared = {"vocab_size": len(TOKENIZER) + 5, "num_hidden_layers": 2, "max_position_embeddings": 128}
+    ids = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(
+        architecture, initializer_range=0.3, **shared, **ids, **ARCHITECTURES[architecture]
+    )
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return build("llama")
+
+
+@pytest.fixture
+def sampler(model):
+    return Sampler(model, TOKENIZER, max_batch_size=500)
+
+
+def request(prompt=PROMPT, constraint=None, **settings):
+    return SampleRequest(prompt, SamplingSettings(**settings), constraint)
+
+
+def full_pass(model, prompt, ids, temperature=1.0):
+    with torch.no_grad():
+        return (model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 :] / temperature).log_softmax(-1)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_sharing_a_batch_changes_neither_ids_nor_logprobs(architecture):
+    model = build(architecture)
+    requests = [
+        request(list(range(10, 10 + length)), temperature=temperature, max_tokens=most, seed=1, top_p=0.9)
+        for length, temperature, most in [(1, 0, 12), (20, 0.5, 2), (3, 1.5, 9), (9, 1, 1), (30, 0.8, 7), (2, 0, 5)]
+    ]
+    together = Sampler(model, TOKENIZER, max_batch_size=3).sample(requests)
+    for asked, sampled in zip(requests, together, strict=True):
+        assert sampled.ids == Sampler(model, TOKENIZER).sample([asked])[0].ids
+        expected = full_pass(model, asked.prompt_ids, sampled.ids, asked.settings.temperature or 1)
+        assert sampled.logprobs == pytest.approx([float(expected[i, t]) for i, t in enumerate(sampled.ids)], abs=1e-3)
+        assert (len(sampled.ids), sampled.finish_reason) == (asked.settings.max_tokens, "length")
+
+
+def test_a_short_request_does_not_wait_for_a_long_one(sampler):
+    long = sampler.add(request(max_tokens=50, temperature=0))
+    sampler.step()
+    short = sampler.add(request([9] * 20, max_tokens=2, temperature=0))
+    sampler.step()
+    sampler.step()
+    assert (short.ended, long.ended) == (True, False)
+    long.abandoned = True
+    sampler.step()
+    assert not sampler.busy
+
+
+@pytest.mark.parametrize("settings", [{}, {"repetition_penalty": 5.0}])
+def test_greedy_sampling_equals_the_librarys_own(model, sampler, settings):
+    expected = model.generate(torch.tensor([PROMPT]), do_sample=False, max_new_tokens=40, **settings)[0, 3:].tolist()
+    assert sampler.sample([request(temperature=0, max_tokens=40, **settings)])[0].ids == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "warper"),
+    [
+        ({}, lambda _, scores: scores),
+        ({"top_k": 3}, transformers.TopKLogitsWarper(3)),
+        ({"top_p": 0.5}, transformers.TopPLogitsWarper(0.5)),
+        ({"min_p": 0.3}, transformers.MinPLogitsWarper(0.3)),
+    ],
+)
+def test_tokens_are_drawn_from_the_distribution_asked_for(model, sampler, settings, warper):
+    expected, draws = warper(None, full_pass(model, PROMPT, [], 0.7)).softmax(-1)[0], 1000
+    requests = [request(temperature=0.7, max_tokens=1, seed=seed, **settings) for seed in range(draws)]
+    counts = collections.Counter(sampled.ids[0] for sampled in sampler.sample(requests))
+    assert all(expected[token] > 0 for token in counts)
+    for token, share in enumerate(expected.tolist()):
+        assert abs(counts[token] - draws * share) < 4 * math.sqrt(draws * share) + 2
+
+
+def test_repeats_differ_unless_a_seed_is_given(sampler):
+    first, second, third, fourth = sampler.sample([request(max_tokens=20, seed=seed) for seed in (None, None, 7, 7)])
+    assert first.ids != second.ids
+    assert third.ids == fourth.ids
+
+
+def test_biases_penalties_and_alternatives(sampler):
+    biased = {"temperature": 0, "max_tokens": 4, "logit_bias": {50: 1000, 60: 970}}
+    plain, frequency, presence = sampler.sample(
+        [
+            request(**biased, top_logprobs=2),
+            request(**biased, frequency_penalty=60),
+            request(**biased, presence_penalty=60),
+        ]
+    )
+    assert (plain.ids, frequency.ids, presence.ids) == ([50] * 4, [50, 60, 50, 60], [50, 60, 50, 50])
+    assert min(plain.top_logprobs[0].values()) > plain.logprobs[0]
+
+
+def test_what_ends_a_reply(model, sampler):
+    [letter] = TOKENIZER.encode("a")
+    ended, stopped, full = sampler.sample(
+        [
+            request(logit_bias={TOKENIZER.eos_token_id: 100}),
+            request(logit_bias={letter: 100}, stop=("aaa",)),
+            request([5] * 126, logit_bias={letter: 100}, max_tokens=10),
+        ]
+    )
+    assert (ended.ids, ended.finish_reason) == ([TOKENIZER.eos_token_id], "stop")
+    assert (stopped.ids, stopped.finish_reason) == ([letter] * 3, "stop")
+    assert (full.ids, full.finish_reason) == ([letter] * 2, "length")
+    with pytest.raises(ContextLengthError, match="128 tokens"):
+        sampler.sample([request(), request([5] * 128)])
+    assert not sampler.busy
+
+
+@pytest.mark.parametrize("action_format", SHORT_FORMATS, ids=lambda made: type(made).__name__)
+def test_a_random_model_under_a_constraint_always_acts(model, sampler, action_format):
+    for sampled in sampler.sample([request(constraint=action_format.constraint, seed=seed) for seed in range(12)]):
+        assert sampled.finish_reason == "stop"
+        action_format.parse(TOKENIZER.decode(sampled.ids[:-1]))
+        assert sampled.logprobs[0] == pytest.approx(float(full_pass(model, PROMPT, [])[0, sampled.ids[0]]), abs=1e-3)
+
+
+def test_llguidance_compiles_every_kind_of_format(sampler):
+    results = sampler.sample([request(constraint=made.constraint, max_tokens=3) for made, _ in FORMATS.values()])
+    assert all(sampled.ids for sampled in results)
+
+
+def test_what_cannot_be_sampled_is_refused(model, sampler):
+    with pytest.raises(ConfigurationError, match="cannot enforce"):
+        sampler.sample([request(constraint=Constraint(regex=r"(a)\1"))])
+    with pytest.raises(ConfigurationError, match="Token 9999"):
+        sampler.sample([request(logit_bias={9999: 1})])
+    broken = copy.deepcopy(model)
+    broken.lm_head.weight.data.fill_(math.nan)
+    with pytest.raises(InternalError, match="not finite"):
+        Sampler(broken, TOKENIZER).sample([request()])
+
+
+def test_a_model_in_training_is_sampled_without_dropout_and_left_in_training():
+    model = build("gpt2")
+    expected = Sampler(model, TOKENIZER).sample([request(seed=0, max_tokens=5)])
+    assert Sampler(model.train(), TOKENIZER).sample([request(seed=0, max_tokens=5)]) == expected
+    assert all(module.training for module in model.modules())
