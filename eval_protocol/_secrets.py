@@ -80,7 +80,7 @@ def _may_be_key(header: object, value: object) -> bool:
     return (
         is_secret_name(header)
         or re.search("key|token", str(header), re.IGNORECASE) is not None
-        or (re.fullmatch(r"[\w.=+-]{16,}", str(value)) is not None)
+        or (re.fullmatch(r"(?i)(bearer|basic|token) \S+|[\w.=+-]{16,}", str(value)) is not None)
     )
 
 

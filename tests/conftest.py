@@ -7,6 +7,7 @@ from tests.support.model_server import ModelServer
 # Set before anything imports the packages that read them.
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
     GRADIO_ANALYTICS_ENABLED="False",
     DO_NOT_TRACK="1",
     LITELLM_LOCAL_MODEL_COST_MAP="True",

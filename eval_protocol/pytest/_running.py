@@ -4,8 +4,8 @@ import dataclasses
 import inspect
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import TextIO
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TextIO
 
 import pytest
 
@@ -64,9 +64,9 @@ def _stacked_position(item: pytest.Function) -> int:
     return 0
 
 
-def run_item(item: pytest.Function, terminal: TextIO | None, reported: list[str]) -> None:
+def run_item(item: pytest.Function, function: Callable[..., Any], terminal: TextIO | None, reported: list[str]) -> None:
     try:
-        failures = [failure_text(result) for result in _run(item, terminal, reported) if not result.passed]
+        failures = [failure_text(result) for result in _run(item, function, terminal, reported) if not result.passed]
     except EvalProtocolError as error:
         failures = [scrub(str(error))]
     except Exception as error:  # noqa: BLE001 - pytest's own traceback would print every frame's arguments, keys included
@@ -75,17 +75,20 @@ def run_item(item: pytest.Function, terminal: TextIO | None, reported: list[str]
         pytest.fail("\n\n".join(failures), pytrace=False)
 
 
-def _run(item: pytest.Function, terminal: TextIO | None, reported: list[str]) -> list[ExperimentResult]:
+def _run(
+    item: pytest.Function, function: Callable[..., Any], terminal: TextIO | None, reported: list[str]
+) -> list[ExperimentResult]:
     settings, case = current_settings(), case_of(item)
-    evaluation = Evaluation.of(item.function)
+    evaluation = Evaluation.of(function)
     if (stacked := item.funcargs.get("completion_params")) is not None:
         evaluation = override(evaluation, completion_params=[stacked] if isinstance(stacked, Mapping) else stacked)
     evaluation = apply_settings(evaluation, settings)
     if stacked is not None:
         case = dataclasses.replace(case, members=cases_of(evaluation)[0].members)
-    wanted = (
-        inspect.signature(evaluation.function).parameters.keys() & inspect.signature(item.function).parameters.keys()
-    )
+    wanted = inspect.signature(evaluation.function).parameters.keys() & {
+        "self",
+        *inspect.signature(function).parameters,
+    }
     fixtures = {name: item.instance if name == "self" else item.funcargs[name] for name in wanted}
     observer = _Reporter(item, evaluation, settings, terminal, reported)
     return run_blocking(run_case(evaluation, case, settings, fixtures=fixtures, observer=observer))

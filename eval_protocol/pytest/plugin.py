@@ -70,7 +70,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
 
     original = pyfuncitem.obj
     results = pyfuncitem.stash[_results_key] = []
-    pyfuncitem.obj = lambda **_: run_item(pyfuncitem, pyfuncitem.config.stash.get(_terminal_key, None), results)
+    terminal = pyfuncitem.config.stash.get(_terminal_key, None)
+    pyfuncitem.obj = lambda **_: run_item(pyfuncitem, original, terminal, results)
     try:
         return (yield)
     finally:

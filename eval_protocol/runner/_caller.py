@@ -82,7 +82,7 @@ class Caller:
             return
         except BaseException as raised:  # noqa: BLE001 - it is raised again on the other thread
             error = raised
-        outcome.get_loop().call_soon_threadsafe(lambda: outcome.done() or outcome.set_result((value, error)))
+        outcome.get_loop().call_soon_threadsafe(_deliver, outcome, (value, error))
 
     @types.coroutine
     def _metered(self, call: _Call) -> Generator[Any, Any, Any]:
@@ -164,6 +164,11 @@ class Caller:
 async def _result_of(function: Callable[[], Any]) -> Any:
     value = function()
     return await value if inspect.isawaitable(value) else value
+
+
+def _deliver(outcome: asyncio.Future[Any], result: object) -> None:
+    if not outcome.done():
+        outcome.set_result(result)
 
 
 def _raise_interrupt() -> None:

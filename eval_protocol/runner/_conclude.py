@@ -1,17 +1,16 @@
 """Ending an experiment: its figures, its verdict, and the last writes."""
 
-import itertools
-
 from eval_protocol.exceptions import FailedPreconditionError
 from eval_protocol.runner._baseline import Baseline, gate_on_baseline
 from eval_protocol.runner._compare import compare_scores, stored_scores
 from eval_protocol.runner._evaluation import Evaluation
 from eval_protocol.runner._outputs import write_rows
 from eval_protocol.runner._prepare import store_of
-from eval_protocol.runner._result import ExperimentResult, RowBrief
+from eval_protocol.runner._result import ExperimentResult, RowBrief, changed_rows
 from eval_protocol.runner._settings import Settings
 from eval_protocol.runner._track import Track
 from eval_protocol.runner._verdict import threshold_failures, unscored_failures
+from eval_protocol.runner._wording import shows_flipped
 
 _FLIPPED_EXAMPLES = 10
 
@@ -39,7 +38,8 @@ def conclude(
             _compare_with_old_scores(result, track, experiment.rescored_from)
         has_gate = experiment.passed_threshold or baseline
         experiment.passed = False if experiment.failures else True if has_gate else None
-    _show_flipped_rows(result)
+    if result.comparison and shows_flipped(result):
+        result.examples = changed_rows(result.comparison, map(RowBrief.of, result.rows()), _FLIPPED_EXAMPLES)
     _store(track, result, settings)
     return result
 
@@ -50,24 +50,6 @@ def _compare_with_old_scores(result: ExperimentResult, track: Track, old: str) -
         result.comparison = compare_scores(old, scores, result.experiment.experiment_id, result.scores)
     except FailedPreconditionError:
         result.notes.append(f"No question has a score both here and in {old}, so there is nothing to compare.")
-
-
-def _show_flipped_rows(result: ExperimentResult) -> None:
-    if result.comparison is None:
-        return
-    flipped = [*result.comparison.regressed_rows, *result.comparison.improved_rows][:_FLIPPED_EXAMPLES]
-    regressed = set(result.comparison.regressed_rows)
-    briefs: dict[str | None, list[RowBrief]] = {row_id: [] for row_id in flipped}
-    for row in itertools.takewhile(lambda _: flipped, result.rows()):
-        if row.input_metadata.row_id in briefs and row.get_score() is not None:
-            briefs[row.input_metadata.row_id].append(RowBrief.of(row))
-    # Of a question's repeats, the one that shows the change best.
-    picks = [(min if row_id in regressed else max)(rows, key=_score) for row_id, rows in briefs.items() if rows]
-    result.examples = picks or result.examples
-
-
-def _score(brief: RowBrief) -> float:
-    return brief.score or 0.0
 
 
 def _store(track: Track, result: ExperimentResult, settings: Settings) -> None:

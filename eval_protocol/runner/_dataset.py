@@ -32,10 +32,17 @@ class Dataset:
     def __init__(self, evaluation: Evaluation, case: Case) -> None:
         self._spool = Spool()
         self._unpicklable: dict[int, EvaluationRow] = {}
+        self.shared_id: str | None = None
+        """An id that rows with different questions have, as when two files both count from 1."""
         fingerprint = hashlib.sha256()
+        questions: dict[str | None, int] = {}
         for row, content in _prepared(evaluation, case):
             fingerprint.update(f"{row.input_metadata.row_id!a}{content}".encode())
             self._keep(row)
+            asked = row.get_first_user_message()
+            question = hash(asked.text if asked else None)
+            if questions.setdefault(row.input_metadata.row_id, question) != question:
+                self.shared_id = self.shared_id or row.input_metadata.row_id
         if not len(self):
             why = "no row has one of filtered_row_ids" if evaluation.filtered_row_ids is not None else "it has no rows"
             raise DatasetError(f"The dataset of {evaluation.name} is empty: {why}.")
@@ -65,10 +72,10 @@ def _prepared(evaluation: Evaluation, case: Case) -> Iterator[tuple[EvaluationRo
     """Ids come first, so that the filter can name generated ones, and a prompt added by preprocess_fn keeps them."""
     limit, wanted = evaluation.max_dataset_rows, evaluation.filtered_row_ids
     adapter = evaluation.dataset_adapter
-    if case.source == "input_dataset" and adapter not in (None, default_dataset_adapter) and adapter:
-        records = itertools.chain.from_iterable(map(load_records, case.data))
+    if case.source == "input_dataset" and adapter is not None and adapter is not default_dataset_adapter:
+        records: Iterator[dict[str, Any]] = itertools.chain.from_iterable(map(load_records, case.data))
         if wanted is None:
-            records, limit = itertools.chain(itertools.islice(records, limit)), None
+            records, limit = itertools.islice(records, limit), None
         rows = _checked(adapter(list(records)), "dataset_adapter")
     else:
         rows = _read(case)

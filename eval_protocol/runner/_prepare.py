@@ -14,6 +14,7 @@ from eval_protocol.dataset_logger import (
 )
 from eval_protocol.dataset_logger._loggers import storage_is_enabled
 from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import Experiment
 from eval_protocol.runner import _reuse
 from eval_protocol.runner._cases import Case
 from eval_protocol.runner._dataset import Dataset
@@ -55,6 +56,8 @@ def prepare(evaluation: Evaluation, case: Case, settings: Settings) -> Prepared:
         new_experiment(evaluation, case, member, dataset.digest, len(dataset)) for member in range(len(case.members))
     ]
     tracks = [Track(experiment, logger, code_version(evaluation.function)) for experiment in experiments]
+    for track in tracks:
+        track.notes.append(partial(_cautions, dataset, track.experiment))
     make: JobMaker = partial(dataset_job, evaluation, dataset)
     stored = {}
     if settings.resume:
@@ -63,6 +66,16 @@ def prepare(evaluation: Evaluation, case: Case, settings: Settings) -> Prepared:
     places = ((row, run) for row in range(len(dataset)) for run in range(evaluation.num_runs))
     count = evaluation.num_runs * (1 if evaluation.mode == "all" else len(dataset))
     return _prepared(evaluation, tracks, plan(evaluation.mode, tracks, places, make), count, stored)
+
+
+def _cautions(dataset: Dataset, experiment: Experiment) -> str:
+    """What makes the figures mean something other than they seem to."""
+    cautions = []
+    if dataset.shared_id is not None:
+        cautions.append(f"Different rows share ids, such as {dataset.shared_id!r}, and count as one question.")
+    if experiment.num_runs > 1 and experiment.completion_params.get("seed") is not None:
+        cautions.append("Every repeat has the same seed, so the repeats are not independent samples.")
+    return " ".join(cautions)
 
 
 def _resume(tracks: list[Track], store: SqliteEvaluationRowStore) -> dict[Track, _reuse.StoredRows]:

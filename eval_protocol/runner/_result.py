@@ -1,6 +1,6 @@
 """What a finished experiment hands back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr
@@ -39,6 +39,22 @@ def _preview(value: Any) -> str | None:
     return None if value is None else str(value)[:_PREVIEW]
 
 
+def changed_rows(comparison: Comparison, rows_of_b: Iterable[RowBrief], limit: int) -> list[RowBrief]:
+    """Regressions first. Of a question's repeats, the one that shows its change best."""
+    regressed = set(comparison.regressed_rows)
+    repeats: dict[str | None, list[RowBrief]] = {
+        row_id: [] for row_id in [*comparison.regressed_rows, *comparison.improved_rows][:limit]
+    }
+    for brief in rows_of_b:
+        if brief.row_id in repeats and brief.score is not None:
+            repeats[brief.row_id].append(brief)
+    return [
+        (min if row_id in regressed else max)(briefs, key=lambda brief: brief.score or 0)
+        for row_id, briefs in repeats.items()
+        if briefs
+    ]
+
+
 class ExperimentResult(Model):
     experiment: Experiment
     summary: Summary
@@ -49,7 +65,7 @@ class ExperimentResult(Model):
     examples: list[RowBrief] = Field(default_factory=list, repr=False)
     """A few rows to look at first: those that regressed, or else the lowest scores."""
     notes: list[str] = Field(default_factory=list)
-    _rows: Callable[[], Iterator[EvaluationRow]] = PrivateAttr(default=lambda: iter(()))
+    _rows: Iterable[EvaluationRow] = PrivateAttr(default=())
 
     @property
     def passed(self) -> bool:
@@ -58,4 +74,4 @@ class ExperimentResult(Model):
 
     def rows(self) -> Iterator[EvaluationRow]:
         """The rollouts, in dataset order, read one at a time."""
-        return self._rows()
+        return iter(self._rows)

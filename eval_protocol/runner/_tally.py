@@ -16,6 +16,11 @@ _OTHER_CAUSES = "Other causes"
 _VARYING = re.compile(r"\b(?=[\w-]*\d)[\w-]{8,}\b|\d{4,}")
 
 
+def cause_kind(cause: str) -> str:
+    """What causes that differ only in an id or a count have in common."""
+    return _VARYING.sub("#", " ".join(cause.split())[:300])
+
+
 class _Scores:
     def __init__(self) -> None:
         self.questions = array("I")
@@ -74,8 +79,7 @@ class Tally:
             self._cost_is_known = False
 
     def _add_cause(self, cause: str) -> None:
-        line = " ".join(cause.split())[:300]
-        kind = _VARYING.sub("#", line)
+        line, kind = " ".join(cause.split())[:300], cause_kind(cause)
         if kind not in self._causes and len(self._causes) >= _MOST_CAUSES:
             kind = line = _OTHER_CAUSES
         self._causes[kind] += 1

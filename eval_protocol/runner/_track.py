@@ -84,11 +84,14 @@ class Track:
             experiment=experiment,
             summary=experiment.summary,
             examples=[RowBrief.of(row) for row in lowest],
-            notes=[note() for note in self.notes],
+            notes=[text for note in self.notes if (text := note())],
         )
         result.scores = self.tally.scores_by_question()
-        result._rows = lambda: (EvaluationRow.model_validate(record) for record, _ in self.records())
+        result._rows = self
         return result
+
+    def __iter__(self) -> Iterator[EvaluationRow]:
+        return (EvaluationRow.model_validate(record) for record, _ in self.records())
 
     def records(self) -> Iterator[tuple[dict[str, Any], bool]]:
         """Each ended row as JSON values, in dataset order and with the experiment's figures, and whether it scored."""

@@ -128,7 +128,8 @@ def failure_text(result: ExperimentResult) -> str:
     lines = [one_line(failure, 1000) for failure in experiment.failures]
     lines.append(
         f"{experiment.model or experiment.name}: score {score_text(summary)}, "
-        f"{summary.scored:,} of {experiment.total:,} scored, {summary.truncated:,} truncated. Run {experiment.experiment_id}."
+        f"{summary.scored:,} of {experiment.total:,} scored, {summary.truncated:,} truncated. "
+        f"Run {experiment.experiment_id}."
     )
     if experiment.status == "aborted":
         return "\n".join(lines)
