@@ -121,6 +121,11 @@ def engine_for(source: ModelSource) -> Engine:
     return engine
 
 
+def release_latest_model() -> None:
+    """Lets its memory go, once no policy uses it."""
+    _latest.clear()
+
+
 def _settle(job: Job, outcome: Turn | Exception) -> None:
     with contextlib.suppress(InvalidStateError):  # It was cancelled.
         if isinstance(outcome, Exception):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # Values that ask for what happens anyway. A streamed reply is the same reply.
 _ALREADY_SO = {"n": (1,), "stream": (True, False), "tool_choice": ("auto",), "parallel_tool_calls": (True,)}
-_IMAGES_ARE_NOT_IDS = "The prompt holds an image, which its token ids do not carry."
+IMAGES_ARE_NOT_IDS = "The prompt holds an image, which its token ids do not carry."
 
 
 class LocalPolicy:
@@ -37,7 +37,7 @@ class LocalPolicy:
         source = ModelSource.take(name, params)
         self._settings = SamplingSettings.take(params)
         self._wants_logprobs = bool(take(params, "logprobs") or self._settings.top_logprobs)
-        self._format = _constraint_of(take(params, "response_format"))
+        self._format = constraint_of(take(params, "response_format"))
         self._tools = take(params, "tools")
         self._timeout = take_timeout(params)
         self._prices = take_prices(params)
@@ -80,7 +80,7 @@ class LocalPolicy:
         if not (urls := [url for message in messages for url in image_urls(message)]):
             return SampleRequest(template.encode(messages, tools), self._settings, constraint)
         text = template.render(messages, tools)
-        images = [[_open_image(url) for url in urls]]
+        images = [[open_image(url) for url in urls]]
         inputs = dict(loaded.processor(text=[text], images=images, add_special_tokens=False, return_tensors="pt"))
         inputs.pop("attention_mask", None)
         return SampleRequest(inputs.pop("input_ids")[0].tolist(), self._settings, constraint, inputs)
@@ -102,11 +102,11 @@ class LocalPolicy:
             usage=usage,
             cost=cost_of(usage, self._prices, None, {}),
             tokens=None if request.image_inputs else tokens,
-            token_error=_IMAGES_ARE_NOT_IDS if request.image_inputs else None,
+            token_error=IMAGES_ARE_NOT_IDS if request.image_inputs else None,
         )
 
 
-def _constraint_of(response_format: object) -> Constraint | None:
+def constraint_of(response_format: object) -> Constraint | None:
     match response_format:
         case None | {"type": "text"}:
             return None
@@ -119,7 +119,7 @@ def _constraint_of(response_format: object) -> Constraint | None:
     raise ConfigurationError(f"response_format is {response_format!r}; use text, json_object or json_schema.")
 
 
-def _open_image(url: str) -> Any:
+def open_image(url: str) -> Any:
     pillow = require("PIL.Image", purpose="An image in a message", install="pillow")
     header, _, data = url.partition(",")
     if not (header.startswith("data:") and header.endswith(";base64")):
