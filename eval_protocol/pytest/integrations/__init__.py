@@ -1,0 +1,1 @@
+"""Rollout functions for trainers."""

@@ -1,0 +1,70 @@
+"""Images in training. TRL takes them from a dataset's `images` column, and from nowhere else."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import Message
+from eval_protocol.policies._local.policy import open_image
+from eval_protocol.policies._local.template import image_urls
+from eval_protocol.policies._local.tool_syntax import Tools
+from eval_protocol.training._transcript import Chat
+
+_PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
+
+
+def urls_in(messages: Sequence[Message]) -> list[str]:
+    return [url for message in messages for url in image_urls(message)]
+
+
+def pictures_in(prompt: Any) -> list[Any]:
+    """The images that TRL has put into a prompt."""
+    contents = [] if isinstance(prompt, str) else [message.get("content") for message in prompt]
+    return [part["image"] for parts in contents if isinstance(parts, list) for part in parts if part.get("image")]
+
+
+def data_url(picture: Any) -> str:
+    buffer = io.BytesIO()
+    picture.convert("RGB").save(buffer, format="PNG")
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def refuse_uncarried(messages: Sequence[Message], carried: Sequence[str]) -> None:
+    if urls_in(messages) != list(carried):
+        raise ConfigurationError(
+            "The episode shows the model an image (image_url) that is not in the trainer's dataset, such as an "
+            "environment's observation. TRL's rollout_func cannot carry it, so the loss would be computed without it. "
+            "Use text observations, or put the image in the row's own messages."
+        )
+
+
+@dataclass(frozen=True)
+class PromptImages:
+    """A first prompt that has images, as the model's processor makes it."""
+
+    prompt_ids: list[int]
+    pictures: list[Any]
+    inputs: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, chat: Chat, messages: Sequence[Message], tools: Tools | None) -> "PromptImages":
+        text = chat.template.render(messages, tools)
+        pictures = [open_image(url) for url in urls_in(messages)]
+        inputs = dict(chat.processor(text=[text], images=[pictures], add_special_tokens=False, return_tensors="pt"))
+        inputs.pop("attention_mask", None)
+        return cls(inputs.pop("input_ids")[0].tolist(), pictures, inputs)
+
+    @property
+    def marks_tokens(self) -> bool:
+        """Whether the model is told where the images sit, which TRL works out again from the dataset's prompt."""
+        return any(name in self.inputs for name in _PER_TOKEN)
+
+    def inputs_for(self, prompt_ids: Sequence[int]) -> dict[str, Any]:
+        """For a later turn, whose added tokens are all text."""
+        from torch.nn.functional import pad
+
+        added = len(prompt_ids) - len(self.prompt_ids)
+        return {name: pad(value, (0, added)) if name in _PER_TOKEN else value for name, value in self.inputs.items()}

@@ -1,0 +1,49 @@
+"""Sampling from the trainer's own model."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.policies._local.sampler import Sampler
+from eval_protocol.policies._local.settings import Sampled
+from eval_protocol.training._generation import BatchedGeneration, TurnRequest
+from eval_protocol.training._trl import tokenizer_and_processor
+
+
+def sampler_for(trainer: Any) -> Sampler:
+    """Made without touching the weights, so it also tells the context length and end tokens of any engine."""
+    model = trainer.accelerator.unwrap_model(trainer.model)
+    per_process = trainer.args.generation_batch_size // trainer.accelerator.num_processes
+    return Sampler(model, tokenizer_and_processor(trainer)[0], max_batch_size=per_process)
+
+
+def is_zero3(trainer: Any) -> bool:
+    return getattr(getattr(trainer.accelerator.state, "deepspeed_plugin", None), "zero_stage", 0) == 3
+
+
+class OwnModel(BatchedGeneration):
+    """Each process samples alone from whole weights, so episodes of unequal length need no collective call."""
+
+    def __init__(self, trainer: Any) -> None:
+        super().__init__()
+        if trainer.is_fsdp_enabled or (is_zero3(trainer) and not trainer.args.ds3_gather_for_generation):
+            raise ConfigurationError(
+                "With FSDP, or ZeRO-3 without ds3_gather_for_generation, every forward pass is a collective call, and "
+                "episodes of unequal length would hang. Set use_vllm=True in GRPOConfig."
+            )
+        self._trainer = trainer
+        self._sampler = sampler_for(trainer)
+        self.context_length, self.end_ids = self._sampler.context_length, self._sampler.end_ids
+
+    @contextlib.contextmanager
+    def ready(self) -> Iterator[None]:
+        from trl.models import unwrap_model_for_generation
+
+        trainer = self._trainer
+        gathered = unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator)
+        with gathered if is_zero3(trainer) else contextlib.nullcontext():
+            yield
+
+    def generate(self, requests: list[TurnRequest]) -> list[Sampled] | None:
+        return self._sampler.sample(requests) if requests else None

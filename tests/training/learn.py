@@ -1,0 +1,40 @@
+"""The tiny learning run, as a script for other environments: `python -m tests.training.learn FOLDER URL SETTINGS`.
+
+The URL "none" plays the game in this process. What happened is written to FOLDER/result.json.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from tests.training.tiny import grpo, rewards, write_word_model
+
+
+def learn(folder, url, **changes):
+    from datasets import Dataset
+
+    from eval_protocol.pytest.integrations.openenv_trl import create_openenv_rollout_func
+    from eval_protocol.pytest.integrations.openenv_trl_vllm import create_openenv_vllm_rollout_func
+
+    create = create_openenv_vllm_rollout_func if changes.get("use_vllm") else create_openenv_rollout_func
+    arguments = {
+        "train_dataset": Dataset.from_dict({"prompt": ["up", "down", "up up", "down down"]}),
+        "rollout_func": create(
+            None,
+            lambda observation, step, history: observation.text,
+            lambda text: {"message": text},
+            env_base_url=url,
+            completion_params={"max_tokens": 1},
+        ),
+        "reward_funcs": lambda step_rewards, **kwargs: [sum(steps) for steps in step_rewards],
+    }
+    defaults = {"per_device_train_batch_size": 32, "num_generations": 8, "max_steps": 50}
+    trainer = grpo(write_word_model(folder / "model"), folder / "output", arguments, **defaults | changes)
+    trainer.train()
+    return trainer
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    trainer = learn(folder, sys.argv[2], **json.loads(sys.argv[3]))
+    (folder / "result.json").write_text(json.dumps({"rewards": rewards(trainer), "log": trainer.state.log_history}))
