@@ -56,7 +56,10 @@ def assign_roles(columns: tuple[str, ...]) -> Mapping[str, str]:
         # Alpaca's layout: the input is what the instruction is about.
         roles["subject"] = next(column for column, name in names.items() if name == "input")
         del names[roles["subject"]]
+    is_chat = "messages" in names.values()
     for role, groups in _ROLES.items():
+        if is_chat and role == "choices":  # A conversation is complete, and its "options" may be anything.
+            continue
         matches = ([column for column, name in names.items() if name in group] for group in groups)
         found = next(filter(None, matches), [])
         if len(found) > 1:
@@ -69,6 +72,6 @@ def assign_roles(columns: tuple[str, ...]) -> Mapping[str, str]:
     # Columns a, b, c, or only A and B, are more often operands than options.
     lettered = {column[-1].upper(): column for column in columns if _CHOICE_COLUMN.fullmatch(str(column))}
     letters = list(takewhile(lettered.get, "ABCDEFGHIJ"))
-    if "choices" not in roles and len(letters) >= (3 if "A" in columns else 2):
+    if not is_chat and "choices" not in roles and len(letters) >= (3 if "A" in columns else 2):
         roles.update({f"choice {letter}": lettered[letter] for letter in letters})
     return MappingProxyType(roles)

@@ -5,8 +5,18 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Any
 
+from eval_protocol.exceptions import DatasetError
 from eval_protocol.models import EvaluateResult, EvaluationRow
-from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, info_of, last_boxed, unusable, wrong
+from eval_protocol.scorers._reading import (
+    accepted_answers,
+    answer_of,
+    compared,
+    info_of,
+    last_boxed,
+    quoted,
+    unusable,
+    wrong,
+)
 from eval_protocol.scorers._text import normalised
 
 _LETTERS_WITHOUT_CHOICES = "ABCDEFGHIJ"
@@ -26,7 +36,10 @@ def multiple_choice(
 
     The ground truth is a letter, an option's text, or an int that counts from 0. `choices` defaults to the row's.
     """
-    options = [str(option) for option in choices or info_of(row).get("choices") or ()]
+    given = choices or info_of(row).get("choices") or []
+    if not isinstance(given, list | tuple):
+        raise DatasetError(f"The choices must be a list of texts, not {quoted(given)}. Pass choices=.")
+    options = [str(option) for option in given]
     letters = ascii_uppercase[: len(options)] or _LETTERS_WITHOUT_CHOICES
     truths = [_target(truth, options, letters) for truth in accepted_answers(row, expected)]
     picked = sorted(_picked(answer_of(row), options, letters))

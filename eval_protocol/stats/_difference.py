@@ -29,7 +29,7 @@ class Difference:
     p_worse: float
     """One-sided. It is below 0.05 exactly when the verdict is "worse"."""
     detectable: float | None
-    """The smallest true difference that gets a verdict four times in five. None when no difference would."""
+    """The smallest true difference that gets a verdict about four times in five. None when no difference would."""
     questions: int
     improved: list[str]
     regressed: list[str]
@@ -65,10 +65,7 @@ def paired_difference(a: Mapping[str, Sequence[float]], b: Mapping[str, Sequence
     p_better = max(t_cdf(-difference / padded, count - 1), shuffle_better)
     p_value = min(1.0, 2 * min(p_worse, p_better))
 
-    margin = padded * t_quantile(1 - _SIGNIFICANCE / 2, count - 1)
-    low, high = max(difference - margin, -limit), min(difference + margin, limit)
-    if p_value >= _SIGNIFICANCE:
-        low, high = min(low, 0.0), max(high, 0.0)
+    low, high = _interval(difference, padded, count, limit, significant=p_value < _SIGNIFICANCE)
     detectable = _detectable(padded, step, count)
     return Difference(
         difference=difference,
@@ -112,6 +109,23 @@ def _shuffle_test(pairs: Sequence[_Pair], changes: Sequence[float]) -> tuple[flo
     return normal_cdf(z), normal_cdf(-z)
 
 
+def _interval(difference: float, error: float, count: int, limit: float, *, significant: bool) -> tuple[float, float]:
+    """Student's interval, made to agree with the p-value about 0."""
+    t = t_quantile(1 - _SIGNIFICANCE / 2, count - 1)
+    # However small the changes seen, questions that flip entirely could have missed the sample.
+    wide = t * (max(error, math.sqrt(2) / count) if math.isfinite(limit) else error)
+    low, high = difference - wide, difference + wide
+    if not significant:
+        low, high = min(low, 0.0), max(high, 0.0)
+    elif difference < 0:
+        high = difference + t * error
+    else:
+        low = difference - t * error
+    return max(low, -limit), min(high, limit)
+
+
 def _detectable(error: float, step: float, count: int) -> float:
     errors = t_quantile(1 - _SIGNIFICANCE, count - 1) + t_quantile(_POWER, count - 1)
-    return max(errors * error, _FEWEST_DETECTABLE_FLIPS * step / count)
+    # A real change d brings variance of its own. This solves d = errors * sqrt(error² + d * step / 2 / count).
+    half = errors**2 * step / count / 4
+    return max(half + math.hypot(half, errors * error), _FEWEST_DETECTABLE_FLIPS * step / count)

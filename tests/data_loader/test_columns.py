@@ -71,8 +71,8 @@ def test_conversations_are_kept(columns):
 
 
 def test_a_chat_records_other_keys_are_also_attributes():
-    row = adapt(messages=CHAT, level=3)
-    assert row.level == row.input_metadata.dataset_info["level"] == 3
+    row = adapt(messages=CHAT, options={"level": 3})
+    assert row.options == row.input_metadata.dataset_info["options"] == {"level": 3}
 
 
 def test_whole_rows_pass_through(save):

@@ -165,6 +165,8 @@ def test_multiple_choice_ground_truths():
         assert multiple_choice(answered("B", truth), choices=CITIES).score == 1
     assert multiple_choice(answered("B", "B")).score == 1
     assert multiple_choice(answered("C", "A"), choices=["x", "y", "x"]).score == 1
+    with pytest.raises(DatasetError, match="list of texts"):
+        multiple_choice(answered("B", "B", choices="x|y"))
     for truth, cause in [(4, "index from 0 to 3"), ("1", "expected=int"), ("E", "neither")]:
         with pytest.raises(DatasetError, match=cause):
             multiple_choice(answered("B", truth, choices=CITIES))
