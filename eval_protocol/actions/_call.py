@@ -22,7 +22,9 @@ class CallFormat(TextFormat):
     `Call("CLICK", {"x": 0.5, "y": 0.3})`. A model adds defaults and validators, and its docstring goes in the prompt.
     """
 
-    def __init__(self, calls: Mapping[str, Mapping[str, Any] | type[BaseModel]], *, thought: bool = False) -> None:
+    def __init__(
+        self, calls: Mapping[str, Mapping[str, Any] | type[BaseModel]], *, thought: bool | int = False
+    ) -> None:
         if not isinstance(calls, Mapping) or not calls:
             raise ConfigurationError('CallFormat takes a dict such as {"CLICK": {"x": float}, "DONE": {}}.')
         self._models = {name: _argument_model(name, arguments) for name, arguments in calls.items()}

@@ -14,7 +14,7 @@ Schema = dict[str, Any]
 
 _CHARACTER = r'(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])'
 _WHOLE = "(?:0|[1-9][0-9]{0,19})"
-_FROM_0_TO_1 = r"0(?:\.[0-9]{1,21})?|1(?:\.0)?|[1-9](?:\.[0-9]{1,17})?e-(?:0[1-9]|[1-9][0-9]{1,2})"
+_FROM_0_TO_1 = r"0(?:[.][0-9]{1,21})?|1(?:[.]0)?|[1-9](?:[.][0-9]{1,17})?e-(?:0[1-9]|[1-9][0-9]{1,2})"
 _MOST_LISTED_INTEGERS = 128
 _BOUNDS = {
     "minimum": ">= {}",
@@ -92,7 +92,7 @@ def _number_pattern(value: Schema) -> str:
     high = min(value.get(bound, math.inf) for bound in ("maximum", "exclusiveMaximum"))
     sign = "" if low >= 0 else "-?"
     if value["type"] == "number":
-        return _FROM_0_TO_1 if low >= 0 and high <= 1 else rf"{sign}{_WHOLE}(?:\.[0-9]{{1,21}})?(?:e[-+][0-9]{{1,3}})?"
+        return _FROM_0_TO_1 if low >= 0 and high <= 1 else rf"{sign}{_WHOLE}(?:[.][0-9]{{1,21}})?(?:e[-+][0-9]{{1,3}})?"
     if high - low > _MOST_LISTED_INTEGERS:
         return sign + _WHOLE
     excluded = (value.get("exclusiveMinimum"), value.get("exclusiveMaximum"))

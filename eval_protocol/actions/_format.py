@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from eval_protocol.actions._constraint import Constraint
+from eval_protocol.exceptions import ConfigurationError
 
 _T = TypeVar("_T")
 
-LONGEST_THOUGHT = 400
-"""In characters, under a constraint. Without a bound, a small model can think until its tokens run out."""
 _LONGEST_QUOTE = 200
 
 
@@ -45,10 +44,11 @@ class ActionFormat(ABC):
 class TextFormat(ActionFormat):
     """A format that a regex describes, with or without a line of thought before the action."""
 
-    def __init__(self, pattern: str, description: str, *, thought: bool) -> None:
+    def __init__(self, pattern: str, description: str, *, thought: bool | int) -> None:
         self._pattern = pattern
         self._description = description
         self._thought = thought
+        self._longest_thought = longest_thought(thought)
 
     @abstractmethod
     def _read(self, text: str) -> Any: ...
@@ -66,7 +66,8 @@ class TextFormat(ActionFormat):
     @property
     def constraint(self) -> Constraint:
         if self._thought:
-            return Constraint(regex=rf"Thought: [^\n]{{0,{LONGEST_THOUGHT}}}\nAction: (?:{self._pattern})")
+            repeat = "*" if self._longest_thought is None else f"{{0,{self._longest_thought}}}"
+            return Constraint(regex=rf"Thought: [^\n]{repeat}\nAction: (?:{self._pattern})")
         return Constraint(regex=self._pattern)
 
     def parse(self, text: str) -> Any:
@@ -74,7 +75,7 @@ class TextFormat(ActionFormat):
 
     def format(self, action: Any, thought: str = "") -> str:
         text = self._write(action)
-        return f"Thought: {one_line(thought)}\nAction: {text}" if self._thought else text
+        return f"Thought: {one_line(thought, self._longest_thought)}\nAction: {text}" if self._thought else text
 
 
 def after_thought(text: str) -> str:
@@ -95,8 +96,15 @@ def only_one(actions: Sequence[_T]) -> _T:
     return actions[0]
 
 
-def one_line(thought: str) -> str:
-    return " ".join(thought.split())[:LONGEST_THOUGHT]
+def longest_thought(thought: bool | int) -> int | None:
+    """`thought=200` bounds it to 200 characters under a constraint, for a model that would never get to its action."""
+    if not isinstance(thought, int) or thought < 0:
+        raise ConfigurationError(f"thought is {thought!r}; use True, False or a number of characters.")
+    return None if isinstance(thought, bool) else thought
+
+
+def one_line(thought: str, longest: int | None) -> str:
+    return " ".join(thought.split())[:longest]
 
 
 def shorten(text: str) -> str:

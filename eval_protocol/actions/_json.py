@@ -10,11 +10,11 @@ from pydantic import BaseModel, ValidationError
 
 from eval_protocol.actions._constraint import Constraint, schema_problem
 from eval_protocol.actions._format import (
-    LONGEST_THOUGHT,
     ActionError,
     ActionFormat,
     after_thought,
     describe_invalid,
+    longest_thought,
     one_line,
     only_one,
     shorten,
@@ -31,7 +31,7 @@ class JsonFormat(ActionFormat):
     With `thought`, the reply is `{"thought": ..., "action": ...}`, so that a JSON Schema still describes all of it.
     """
 
-    def __init__(self, schema: type[BaseModel] | dict[str, Any], *, thought: bool = False) -> None:
+    def __init__(self, schema: type[BaseModel] | dict[str, Any], *, thought: bool | int = False) -> None:
         self._model: type[BaseModel] | None = None
         if isinstance(schema, type) and issubclass(schema, BaseModel):
             self._model, schema = schema, _closed(schema.model_json_schema())
@@ -39,7 +39,8 @@ class JsonFormat(ActionFormat):
             raise ConfigurationError(f"JsonFormat takes a pydantic model class or a JSON Schema, not {schema!r}.")
         self._schema = schema
         self._thought = thought
-        self._constraint = Constraint(json_schema=_with_thought(schema) if thought else schema)
+        self._longest_thought = longest_thought(thought)
+        self._constraint = Constraint(json_schema=_with_thought(schema, self._longest_thought) if thought else schema)
 
     @property
     def instructions(self) -> str:
@@ -68,7 +69,7 @@ class JsonFormat(ActionFormat):
         if isinstance(action, BaseModel):
             action = action.model_dump(mode="json", by_alias=True, round_trip=True)
         self._checked(action)
-        value = {"thought": one_line(thought), "action": action} if self._thought else action
+        value = {"thought": one_line(thought, self._longest_thought), "action": action} if self._thought else action
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
     def _checked(self, value: Any) -> Any:
@@ -135,12 +136,13 @@ def _closed(schema: dict[str, Any]) -> dict[str, Any]:
     return schema["$defs"][schema.pop("$ref").rpartition("/")[2]] | schema if "$ref" in schema else schema
 
 
-def _with_thought(schema: dict[str, Any]) -> dict[str, Any]:
+def _with_thought(schema: dict[str, Any], longest: int | None) -> dict[str, Any]:
+    thought = {"type": "string", **({} if longest is None else {"maxLength": longest})}
     action = _moved(schema)
     definitions = {name: action.pop(name) for name in _DEFINITIONS if name in action}
     return {
         "type": "object",
-        "properties": {"thought": {"type": "string", "maxLength": LONGEST_THOUGHT}, "action": action},
+        "properties": {"thought": thought, "action": action},
         "required": ["thought", "action"],
         "additionalProperties": False,
         **definitions,

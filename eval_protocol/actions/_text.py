@@ -13,7 +13,7 @@ _DECORATION = " \t\r\n\"'`*_.!()[]"
 class ChoiceFormat(TextFormat):
     """One of `choices`, as the whole reply or its last line. Case, quotes and a full stop are forgiven."""
 
-    def __init__(self, choices: Iterable[str], *, thought: bool = False) -> None:
+    def __init__(self, choices: Iterable[str], *, thought: bool | int = False) -> None:
         self._choices = [] if isinstance(choices, str) else list(dict.fromkeys(choices))
         if not self._choices or not all(isinstance(choice, str) and choice.strip() for choice in self._choices):
             raise ConfigurationError(f"ChoiceFormat takes a list of strings that are not blank, and got {choices!r}.")
@@ -52,7 +52,7 @@ class RegexFormat(TextFormat):
     """Text that matches `pattern`. It may stand among other words, if it is the only match."""
 
     def __init__(
-        self, pattern: str, description: str | None = None, *, example: str | None = None, thought: bool = False
+        self, pattern: str, description: str | None = None, *, example: str | None = None, thought: bool | int = False
     ) -> None:
         pattern = _without_anchors(pattern)
         try:

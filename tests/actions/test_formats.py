@@ -10,6 +10,7 @@ from tests.actions.formats import CALLS, TREE, Move, Point, Scroll
 CALL = CallFormat(CALLS)
 THINKING_CALL = CallFormat(CALLS, thought=True)
 CHOICE = ChoiceFormat(["left", "right", "5"])
+CHOICE_WITH_THOUGHT = ChoiceFormat(["left"], thought=True)
 WORD = RegexFormat("[a-z]{5}", "a five-letter word", example="crane")
 MOVE = JsonFormat(Move)
 CLICK = Call("CLICK", {"x": 0.5, "y": 0.3})
@@ -103,6 +104,15 @@ def test_the_regex_keeps_to_bounds(text):
     assert not re.fullmatch(CALL.constraint.regex, text)
 
 
+def test_a_thought_is_bounded_only_on_request():
+    long = CHOICE_WITH_THOUGHT.format("left", "word " * 500)
+    assert re.fullmatch(CHOICE_WITH_THOUGHT.constraint.regex, long)
+    bounded = ChoiceFormat(["left"], thought=4)
+    assert not re.fullmatch(bounded.constraint.regex, long)
+    assert bounded.format("left", "word " * 500) == "Thought: word\nAction: left"
+    assert JsonFormat(Move, thought=4).constraint.json_schema["properties"]["thought"]["maxLength"] == 4
+
+
 def test_a_model_that_refers_to_itself():
     class Plan(BaseModel):
         then: "Plan | None" = None
@@ -127,6 +137,7 @@ def test_a_model_that_refers_to_itself():
         (lambda: JsonFormat(STEP), "model class"),
         (lambda: JsonFormat({"type": "text"}).parse("1"), "cannot be used"),
         (lambda: JsonFormat({"$ref": "#/$defs/missing"}).parse("1"), "cannot be used"),
+        (lambda: JsonFormat(Move, thought="yes"), "number of characters"),
         (Constraint, "exactly one"),
         (lambda: Constraint(regex="("), "not a regular expression"),
     ],

@@ -35,10 +35,13 @@ async def test_a_stop_string_ends_the_text_but_stays_in_the_ids(vllm_server, str
     assert served.tokens.completion_ids == local.tokens.completion_ids
 
 
-@pytest.mark.parametrize("prefix", ["vllm", "openai"])
-@pytest.mark.parametrize("action_format", SHORT_FORMATS, ids=lambda made: type(made).__name__)
+# Through response_format, vLLM cannot enforce a regex that holds a quote, as the calls do.
+@pytest.mark.parametrize(
+    ("prefix", "action_format"),
+    [("vllm", made) for made in SHORT_FORMATS] + [("openai", SHORT_FORMATS[1]), ("openai", SHORT_FORMATS[3])],
+)
 async def test_constrained_replies_parse(vllm_server, prefix, action_format):
-    params = vllm_server.params(model=f"{prefix}/{SMOL}", temperature=0.7, max_tokens=60)
+    params = vllm_server.params(model=f"{prefix}/{SMOL}", temperature=0.7, max_tokens=40)
     asks = [ask(params | {"seed": seed}, "Say hi.", constraint=action_format.constraint) for seed in range(3)]
     finished = [turn for turn in await asyncio.gather(*asks) if turn.finish_reason == "stop"]
     assert [action_format.parse(turn.message.content) for turn in finished]
