@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosedOK, WebSocketException
 from eval_protocol._secrets import scrub
 from eval_protocol.environments._calls import Worker
 from eval_protocol.environments._capacity import Seats, ServerFullError, seats_at
-from eval_protocol.environments._objects import ObjectSession
+from eval_protocol.environments._objects import ObjectSession, descends_from
 from eval_protocol.environments._observations import Record
 from eval_protocol.environments._server import Server, http_url
 from eval_protocol.environments._session import RefusedActionError, Result, Session
@@ -48,11 +48,6 @@ def build_client(kind: type, url: str, timeout: float | None, headers: Mapping[s
     return kind(base_url=url, **{name: value for name, value in settings.items() if value is not None})
 
 
-def _descends_from(target: Any, name: str) -> bool:
-    """By name, since importing OpenEnv takes seconds, and it has had three module paths."""
-    return any(base.__name__ == name for base in type(target).__mro__)
-
-
 class _ClientSession(ObjectSession):
     takes_text = False
 
@@ -73,7 +68,7 @@ class _ClientSession(ObjectSession):
 
     async def reset(self, arguments: dict[str, Any]) -> Result:
         client = self._unwrapped()
-        is_old = _descends_from(client, "HTTPEnvClient")
+        is_old = descends_from(client, "HTTPEnvClient")
         address = getattr(client, "_base" if is_old else "_ws_url", None)
         if not isinstance(address, str):
             return await super().reset(arguments)
@@ -101,12 +96,7 @@ class _ClientSession(ObjectSession):
             raise
 
     def _unwrapped(self) -> Any:
-        return self._target.async_client if _descends_from(self._target, "SyncEnvClient") else self._target
-
-    def _adopt(self, target: Any) -> None:
-        self._target = target
-        super()._adopt(self._unwrapped())
-        self._target = target
+        return self._target.async_client if descends_from(self._target, "SyncEnvClient") else self._target
 
     def _typed(self, action: Any) -> Any:
         action = super()._typed(action)
@@ -115,7 +105,7 @@ class _ClientSession(ObjectSession):
     async def _invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
             # Called from another thread, it would leave the socket that it has and open a second one.
-            if _descends_from(self._target, "EnvClient") and getattr(self._target, "_execution_mode", None) != "sync":
+            if descends_from(self._target, "EnvClient") and getattr(self._target, "_execution_mode", None) != "sync":
                 result = function(*args, **kwargs)
                 return await result if inspect.isawaitable(result) else result
             return await super()._invoke(function, *args, **kwargs)

@@ -1,8 +1,8 @@
 """Sessions on Python objects with `reset` and `step`: a user's own class, or one of OpenEnv's clients."""
 
 import dataclasses
+import importlib
 import inspect
-import sys
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -26,19 +26,27 @@ class ObjectSession(Session):
         self._worker = worker
         self._timeout = timeout
         self._setting = setting
-        self._adopt(target)
-
-    def _adopt(self, target: Any) -> None:
         if not all(callable(getattr(target, name, None)) for name in ("reset", "step")):
             raise ConfigurationError(f"The factory returned {target!r:.80}, which has no reset and step methods.")
         self._target = target
-        self._action_type = _action_type(target)
+        self._action_type = _action_type(self._unwrapped())
         self._adapter: TypeAdapter[Any] | None = None
         if self._action_type is not None:
             # Fields such as tensors have no schema. Their actions come whole from an action_parser.
             with suppress(PydanticUserError):
                 adapter: TypeAdapter[Any] = TypeAdapter(self._action_type)
                 self.action_schema, self._adapter = adapter.json_schema(), adapter
+
+    def _unwrapped(self) -> Any:
+        return self._target
+
+    def _method(self, name: str) -> Any:
+        """As in OpenEnv's server, an environment's own `step_async` comes before its `step`."""
+        owner = next((base for base in type(self._target).__mro__ if f"{name}_async" in vars(base)), None)
+        overridden = (
+            owner is not None and owner.__name__ != "Environment" and descends_from(self._target, "Environment")
+        )
+        return getattr(self._target, f"{name}_async" if overridden else name)
 
     async def reset(self, arguments: dict[str, Any]) -> Result:
         returned = await self._call("reset", **self._accepted(arguments))
@@ -48,7 +56,7 @@ class ObjectSession(Session):
         return _as_result(returned) or Result(returned)
 
     def _accepted(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        parameters = inspect.signature(self._target.reset).parameters
+        parameters = inspect.signature(self._method("reset")).parameters
         accepted = dict(arguments)
         if "row" in parameters:
             accepted["row"] = self._row
@@ -81,9 +89,9 @@ class ObjectSession(Session):
         )
 
     async def list_tools(self) -> Result:
-        # Whatever is typed for tool calls has imported OpenEnv, and takes this as a class of its own.
-        types = sys.modules.get("openenv.core.env_server.mcp_types")
-        return await (self.step(types.ListToolsAction()) if types and self._adapter else super().list_tools())
+        # What is typed for tool calls takes this action as a class of its own.
+        listing = getattr(inspect.getmodule(self._action_type), "ListToolsAction", None)
+        return await (self.step(listing()) if listing else super().list_tools())
 
     def _typed(self, action: Any) -> Any:
         if self._adapter is None or not isinstance(action, dict):
@@ -95,7 +103,7 @@ class ObjectSession(Session):
 
     async def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         async with deadline(self._timeout, f"{type(self._target).__name__}.{method}", self._setting):
-            return await self._invoke(getattr(self._target, method), *args, **kwargs)
+            return await self._invoke(self._method(method), *args, **kwargs)
 
     async def _invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return await self._worker.call(function, *args, **kwargs)
@@ -103,6 +111,11 @@ class ObjectSession(Session):
     async def aclose(self) -> None:
         if closer := next((name for name in ("aclose", "close") if hasattr(self._target, name)), None):
             await self._call(closer)
+
+
+def descends_from(target: Any, name: str) -> bool:
+    """By name, since importing OpenEnv takes seconds, and it has had three module paths."""
+    return any(base.__name__ == name for base in type(target).__mro__)
 
 
 def _as_result(returned: Any) -> Result | None:
@@ -120,6 +133,8 @@ def _as_result(returned: Any) -> Result | None:
 
 def _action_type(target: Any) -> type | None:
     """The class of its actions, from the annotation on `step` or from a base such as `EnvClient[Action, ...]`."""
+    if descends_from(target, "MCPEnvironment"):
+        return typing.cast(type, importlib.import_module("openenv.core.env_server.mcp_types").CallToolAction)
     candidates: list[Any] = []
     with suppress(NameError, TypeError, ValueError, IndexError):
         name = list(inspect.signature(target.step).parameters)[0]  # noqa: RUF015

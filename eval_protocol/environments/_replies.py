@@ -9,6 +9,7 @@ from typing import Any
 from eval_protocol.actions import ActionError, ActionFormat, Call, JsonFormat
 from eval_protocol.environments._calls import Worker
 from eval_protocol.environments._session import Session
+from eval_protocol.environments._session_tools import call_action, is_tool_style
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
 
 _FENCED = re.compile(r"```\w*\n(.*)```", re.DOTALL)
@@ -82,9 +83,11 @@ class ReplyReader:
         return {self._field or "message": text}
 
     def _wrapped(self, action: Any) -> Any:
-        """A bare value goes into the action's only field."""
+        """A bare value goes into the action's only field, and a call goes to the tool of its name."""
         if self._takes_text or not isinstance(action, str | int | float | Call):
             return action
+        if isinstance(action, Call) and is_tool_style(self._schema):
+            return call_action(action.name, action.arguments)
         if self._field is not None:
             return {self._field: str(action) if self._is_text else action}
         if self._parser is not None:

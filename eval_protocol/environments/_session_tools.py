@@ -1,5 +1,6 @@
 """An environment whose actions are tool calls appears to the model as tools."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from eval_protocol.actions import ActionError
@@ -17,6 +18,10 @@ _FAILURES = {"timeout": DeadlineExceededError, "transport_error": UnavailableErr
 def is_tool_style(action_schema: dict[str, Any] | None) -> bool:
     fields = (action_schema or {}).get("properties", {})
     return {"type", "tool_name", "arguments"} <= set(fields)
+
+
+def call_action(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "call_tool", "tool_name": name, "arguments": dict(arguments)}
 
 
 class SessionTools:
@@ -60,22 +65,18 @@ class SessionTools:
         if played and played[-1][1].done:
             return ToolOutput("Not run: the episode is over.")
         try:
-            action = {
-                "type": "call_tool",
-                "tool_name": call.function.name,
-                "arguments": read_arguments(call, self._offered),
-            }
+            action = call_action(call.function.name, read_arguments(call, self._offered))
             result = await self._session.step(action)
         except (ActionError, RefusedActionError) as mistake:
             return ToolOutput.error(mistake)
         played.append((action, result))
-        return _output(call.function.name, plain(result.observation))
+        return read_output(plain(result.observation))
 
 
-def _output(name: str, observation: Any) -> ToolOutput:
+def read_output(observation: Any) -> ToolOutput:
     match observation:
         case {"error": {"error_type": str(kind), "message": message}} if kind in _FAILURES:
-            raise _FAILURES[kind](f"The environment's tool {name} failed: {message}")
+            raise _FAILURES[kind](f"The environment's tool {observation.get('tool_name')} failed: {message}")
         case {"error": {"message": problem}} | {"error": str(problem)} if problem:
             return ToolOutput.error(problem)
         case {"result": {"content": [] | [{"type": _}, *_]} as result}:

@@ -14,7 +14,7 @@ from eval_protocol.environments._prompts import ObservationWriter, as_text
 from eval_protocol.environments._replies import ReplyReader
 from eval_protocol.environments._seeds import Notices, reset_arguments
 from eval_protocol.environments._session import RefusedActionError, Result, Session
-from eval_protocol.environments._session_tools import SessionTools, is_tool_style
+from eval_protocol.environments._session_tools import SessionTools, is_tool_style, read_output
 from eval_protocol.environments._tool_calls import ToolOutput, answer, user_message
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import EvaluationRow, Message
@@ -139,7 +139,11 @@ class SteppedEnvironment(Environment):
         return await self._worker.call(plain, observation) if has_bitmap(observation) else plain(observation)
 
     async def _prompt(self, result: Result, observation: Any) -> Message | None:
-        text, images = self._writer.write(observation)
+        if self._history and is_tool_style(self._session.action_schema):
+            output = read_output(observation)
+            text, images = output.text, list(output.images)
+        else:
+            text, images = self._writer.write(observation)
         if not self._dialogue.images:
             images = []
         if (build := self._dialogue.prompt_builder) is None:

@@ -1,8 +1,8 @@
 """The episode loop and the processors built on it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from eval_protocol._lazy import export_lazily
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._processor import (
     NoOpRolloutProcessor,
@@ -19,20 +19,6 @@ if TYPE_CHECKING:
     from eval_protocol.rollouts._custom import EnvironmentRolloutProcessor
     from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor
 
-# A one-turn eval starts sooner without these.
-_LAZY = {
-    "AgentRolloutProcessor": "_agent",
-    "EnvironmentRolloutProcessor": "_custom",
-    "OpenEnvRolloutProcessor": "_openenv",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-
-
 __all__ = [
     "AgentRolloutProcessor",
     "BackoffConfig",
@@ -48,3 +34,13 @@ __all__ = [
     "SingleTurnRolloutProcessor",
     "get_default_exception_handler_config",
 ]
+
+# A one-turn eval starts sooner without these.
+export_lazily(
+    __name__,
+    {
+        "eval_protocol.rollouts._agent": ["AgentRolloutProcessor"],
+        "eval_protocol.rollouts._custom": ["EnvironmentRolloutProcessor"],
+        "eval_protocol.rollouts._openenv": ["OpenEnvRolloutProcessor"],
+    },
+)

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import runpy
 
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.models import EvaluationRow, InputMetadata, Message
 from eval_protocol.rollouts import BackoffConfig, ExceptionHandlerConfig, RolloutProcessorConfig
 from eval_protocol.rollouts._retry import with_retries
 from tests.support.model_server import completion
+from tests.support.side_envs import ROOT
 
 
 class ListLogger(DatasetLogger):
@@ -93,3 +95,8 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.01)
+
+
+def load_example(path):
+    """The globals of a file under examples/."""
+    return runpy.run_path(str(ROOT / "examples" / path))
