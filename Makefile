@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 # Components whose pins clash with the main environment each get their own, from requirements/NAME.txt.
 SIDE_ENVS := $(filter-out constraints,$(basename $(notdir $(wildcard requirements/*.txt))))
 
-.PHONY: demo test test-real lint
+.PHONY: demo test test-real lint benchmark viewer viewer-check
 
 demo: .venv/.local
 	$(BIN)/pytest examples/quickstart
@@ -21,6 +21,33 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Ours is measured as a user has it: from a wheel, with no extras. PARTS chooses among the benchmarks.
+benchmark: .venv/.dev $(patsubst benchmarks/requirements/%.txt,.venvs/bench-%/.ready,$(wildcard benchmarks/requirements/*.txt))
+	$(PYTHON) -m venv .venvs/bench-ours
+	.venvs/bench-ours/bin/pip install --quiet --constraint requirements/constraints.txt .
+	$(BIN)/python -m benchmarks.run $(PARTS)
+
+.venvs/bench-%/.ready: benchmarks/requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+# The built page is committed, so that installing needs no Node.
+viewer: .venv/.local vite-app/node_modules/.ready
+	cd vite-app && npm run --silent schema -- --output src/api/schema.d.ts && npm run --silent build
+
+viewer-check: .venv/.local vite-app/node_modules/.ready
+	cd vite-app && npm run --silent lint && npm run --silent types && npm run --silent test
+	cd vite-app && npm run --silent schema | diff --brief - src/api/schema.d.ts || $(STALE)
+	cd vite-app && npm run --silent build -- --logLevel warn --outDir ../build/viewer
+	diff --recursive --brief build/viewer eval_protocol/server/static || $(STALE)
+
+viewer-check: STALE = { echo 'The committed page is stale. Run `make viewer` and commit the result.'; false; }
+
+vite-app/node_modules/.ready: vite-app/package.json vite-app/package-lock.json
+	cd vite-app && npm ci
+	touch $@
 
 .venv/.local: pyproject.toml requirements/constraints.txt
 	$(PYTHON) -m venv .venv

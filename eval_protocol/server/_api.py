@@ -1,0 +1,227 @@
+"""The JSON API. Its functions run in threads, and each is a line or two over a query."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from eval_protocol.dataset_logger import export_rows, export_run
+from eval_protocol.dataset_logger._reading import read_rows
+from eval_protocol.models import EvaluationRow, Experiment
+from eval_protocol.models._base import Model
+from eval_protocol.server import _compare, _groups, _rows, _runs
+from eval_protocol.server import _shapes as shapes
+from eval_protocol.server._filters import Selection
+from eval_protocol.server._pivot import PivotQuery, pivot
+from eval_protocol.server._reader import Reader
+from eval_protocol.server._tokens import token_view
+
+api = APIRouter(prefix="/api")
+
+_Offset = Annotated[int, Field(ge=0, le=10**15)]
+_Limit = Annotated[int, Field(ge=1, le=1_000)]
+_ROWS_PER_READ = 64
+_CHARACTERS_PER_CHUNK = 65_536
+
+
+async def _reader(request: Request) -> Reader:
+    reader: Reader = request.app.state.reader
+    return reader
+
+
+_Reader = Annotated[Reader, Depends(_reader)]
+
+
+def _run(reader: _Reader, run: Annotated[str, Path(description="An id, a unique prefix, or `latest`.")]) -> Experiment:
+    return _runs.find_run(reader, run)
+
+
+_Run = Annotated[Experiment, Depends(_run)]
+
+
+class _RowsQuery(Selection):
+    sort: str | None = Field(None, description="`index` or a field, after a minus for descending.")
+    offset: _Offset = 0
+    limit: _Limit = 100
+
+
+class _ExportQuery(Selection):
+    format: Literal["csv", "jsonl"] = "jsonl"
+
+
+def _selection(reader: Reader, query: Selection) -> Selection:
+    """Only the filters of a query, with its run's whole id."""
+    run = query.run and _runs.find_run(reader, query.run).experiment_id
+    return Selection(**{**query.model_dump(include=set(Selection.model_fields)), "run": run or None})
+
+
+def _json(answer: Model) -> Response:
+    """Unlike FastAPI's encoder, the models' own takes NaN and half a surrogate pair."""
+    return Response(answer.to_json(), media_type="application/json")
+
+
+@api.get("/evals")
+def list_evals(reader: _Reader) -> list[shapes.EvalName]:
+    """The names of the evals, the most recently run first."""
+    with reader.read() as db:
+        return _runs.eval_names(db)
+
+
+@api.get("/runs", response_model=shapes.RunPage)
+def list_runs(
+    reader: _Reader,
+    name: str | None = None,
+    q: Annotated[str, Query(max_length=200)] = "",
+    offset: _Offset = 0,
+    limit: _Limit = 100,
+) -> Response:
+    """Runs, newest first. One that did not finish may have no summary: ask for its progress."""
+    with reader.read() as db:
+        return _json(_runs.page_of_runs(db, name, q, offset, limit))
+
+
+@api.get("/runs/{run}", response_model=Experiment)
+def get_run(run: _Run) -> Response:
+    """One run's record."""
+    return _json(run)
+
+
+@api.get("/runs/{run}/progress", response_model=shapes.Progress)
+def get_progress(reader: _Reader, run: _Run) -> Response:
+    """A run's figures, final or so far."""
+    return _json(_runs.progress(reader, run))
+
+
+@api.get("/runs/{run}/breakdown", response_model=shapes.Breakdown)
+def get_breakdown(reader: _Reader, run: _Run) -> Response:
+    """The histogram of a run's scores, and its unscored rows by cause."""
+    with reader.read() as db:
+        return _json(_runs.breakdown(db, run.experiment_id))
+
+
+@api.get("/runs/{run}/questions", response_model=shapes.GroupPage)
+def list_questions(
+    reader: _Reader, run: _Run, sort: str = "index", offset: _Offset = 0, limit: _Limit = 100
+) -> Response:
+    """A run's questions, each with its repeats."""
+    return _json(_groups.page_of_questions(reader, run.experiment_id, sort, offset, limit))
+
+
+@api.get("/runs/{run}/questions/count")
+def count_questions(reader: _Reader, run: _Run) -> shapes.Count:
+    """How many questions a run has, scored or not."""
+    with reader.read() as db:
+        return shapes.Count(count=_groups.count_questions(db, run.experiment_id))
+
+
+@api.get("/runs/{run}/steps")
+def list_steps(reader: _Reader, run: _Run) -> list[shapes.Step]:
+    """A training run's reward, step by step."""
+    key = run.experiment_id
+    with reader.read() as db:
+        return reader.remember(db, ("steps", key), [f"run:{key}"], lambda: _groups.training_steps(db, key))
+
+
+@api.get("/runs/{run}/steps/{step}", response_model=shapes.GroupPage)
+def list_groups(reader: _Reader, run: _Run, step: _Offset, offset: _Offset = 0, limit: _Limit = 100) -> Response:
+    """The groups of one training step."""
+    with reader.read() as db:
+        return _json(_groups.page_of_step(db, run.experiment_id, step, offset, limit))
+
+
+@api.get("/rows", response_model=shapes.RowPage)
+def list_rows(reader: _Reader, query: Annotated[_RowsQuery, Query()]) -> Response:
+    """Rollouts: those of a run in dataset order, and otherwise the newest first."""
+    return _json(_rows.page_of_rows(reader, _selection(reader, query), query.sort, query.offset, query.limit))
+
+
+@api.get("/count")
+def count_rows(reader: _Reader, query: Annotated[Selection, Query()]) -> shapes.Count:
+    """How many rollouts match. It is apart from the list, which is much quicker."""
+    selection = _selection(reader, query)
+    with reader.read() as db:
+        return shapes.Count(count=_rows.count_rows(db, selection))
+
+
+@api.get("/rows/{rollout_id:path}", response_model=shapes.RowDetail)
+def get_row(reader: _Reader, rollout_id: str) -> Response:
+    """One whole rollout, with its siblings."""
+    with reader.read() as db:
+        return _json(_rows.row_detail(db, rollout_id))
+
+
+@api.get("/tokens/{rollout_id:path}", response_model=shapes.Tokens)
+def get_tokens(reader: _Reader, rollout_id: str) -> Response:
+    """The samples that a trainer gets from a rollout, with loss mask and logprobs."""
+    with reader.read() as db:
+        _, row = _rows.whole_row(db, rollout_id)
+    return _json(token_view(row))
+
+
+@api.get("/fields")
+def list_fields(reader: _Reader, query: Annotated[Selection, Query()]) -> list[str]:
+    """Fields to filter and pivot by. Any other JSON path works too."""
+    selection = _selection(reader, query)
+    with reader.read() as db:
+        return _rows.known_fields(db, selection)
+
+
+@api.get("/pivot", response_model=shapes.Pivot)
+def get_pivot(reader: _Reader, query: Annotated[PivotQuery, Query()]) -> Response:
+    """One field, summed up for each combination of others."""
+    query = query.model_copy(update={"run": _selection(reader, query).run})
+    with reader.read() as db:
+        return _json(reader.remember(db, query, [query.topic()], lambda: pivot(db, query)))
+
+
+@api.get("/compare/{a}/{b}", response_model=shapes.Comparison)
+def compare_runs(reader: _Reader, a: str, b: str) -> Response:
+    """The paired difference of two runs."""
+    return _json(_compare.compare(reader, a, b).figures)
+
+
+@api.get("/compare/{a}/{b}/pairs", response_model=shapes.PairPage)
+def list_pairs(
+    reader: _Reader, a: str, b: str, show: _compare.Change = "regressed", offset: _Offset = 0, limit: _Limit = 100
+) -> Response:
+    """The questions that two runs share, the largest change first."""
+    return _json(_compare.page_of_pairs(reader, _compare.compare(reader, a, b), show, offset, limit))
+
+
+@api.get("/export", response_class=StreamingResponse)
+def export(reader: _Reader, query: Annotated[_ExportQuery, Query()]) -> Response:
+    """The matching rollouts as a file."""
+    selection = _selection(reader, query)
+    if selection.run and query.format == "jsonl" and selection == Selection(run=selection.run):
+        lines = export_run(reader.store, _runs.find_run(reader, selection.run))
+    else:
+        with reader.read() as db:
+            keys = _rows.row_keys(db, selection, "index")
+        lines = export_rows(_whole_rows(reader, keys), query.format)
+    name = "".join(char if char.isascii() and char.isalnum() else "-" for char in selection.run or "rows")
+    return StreamingResponse(
+        _in_chunks(lines),
+        media_type="text/csv" if query.format == "csv" else "application/jsonl",
+        headers={"Content-Disposition": f'attachment; filename="{name}.{query.format}"'},
+    )
+
+
+def _whole_rows(reader: Reader, keys: Sequence[int]) -> Iterator[EvaluationRow]:
+    # No transaction stays open while the client reads: it would keep the write-ahead log from being reused.
+    for start in range(0, len(keys), _ROWS_PER_READ):
+        with reader.read() as db:
+            rows = read_rows(db, list(keys[start : start + _ROWS_PER_READ]))
+        yield from rows
+
+
+def _in_chunks(lines: Iterator[str]) -> Iterator[str]:
+    """Each chunk costs a hop between threads."""
+    chunk = ""
+    for line in lines:
+        chunk += line
+        if len(chunk) > _CHARACTERS_PER_CHUNK:
+            yield chunk
+            chunk = ""
+    yield chunk

@@ -1,0 +1,74 @@
+"""Two runs, paired by question. The figures are those of `ep compare`."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.models import Experiment
+from eval_protocol.runner._compare import compare_scores
+from eval_protocol.server._groups import groups_of, parse_scores
+from eval_protocol.server._reader import Reader
+from eval_protocol.server._runs import find_run
+from eval_protocol.server._shapes import Comparison, Pair, PairPage
+from eval_protocol.stats._moments import mean_of
+
+Change = Literal["regressed", "improved", "unchanged"]
+
+
+class Compared(NamedTuple):
+    figures: Comparison
+    row_ids: dict[Change, list[str]]
+
+
+def compare(reader: Reader, ref_a: str, ref_b: str) -> Compared:
+    a, b = find_run(reader, ref_a), find_run(reader, ref_b)
+    topics = [f"run:{a.experiment_id}", f"run:{b.experiment_id}"]
+    with reader.read() as db:
+        return reader.remember(db, ("compare", *topics), topics, lambda: _compare(db, a, b))
+
+
+def _scores(db: Connection, run: Experiment) -> dict[str, Sequence[float]]:
+    query = """SELECT row_id, json_group_array(score) FROM rollouts
+        WHERE experiment_id = ? AND score NOT NULL AND row_id NOT NULL GROUP BY row_id ORDER BY min(id)"""
+    return {row_id: parse_scores(scores) for row_id, scores in db.execute(query, (run.experiment_id,))}
+
+
+def _compare(db: Connection, a: Experiment, b: Experiment) -> Compared:
+    scores_a, scores_b = _scores(db, a), _scores(db, b)
+    found = compare_scores(a.experiment_id, scores_a, b.experiment_id, scores_b)
+
+    def largest_first(row_ids: list[str]) -> list[str]:
+        return sorted(row_ids, key=lambda row_id: -abs(mean_of(scores_b[row_id]) - mean_of(scores_a[row_id])))
+
+    changed = {*found.improved_rows, *found.regressed_rows}
+    row_ids: dict[Change, list[str]] = {
+        "improved": largest_first(found.improved_rows),
+        "regressed": largest_first(found.regressed_rows),
+        "unchanged": [row_id for row_id in scores_b if row_id in scores_a and row_id not in changed],
+    }
+    warnings = _warnings(a, b, found.only_in_a, found.only_in_b)
+    return Compared(Comparison(**{**dict(found), "a": a, "b": b}, warnings=warnings), row_ids)
+
+
+def _warnings(a: Experiment, b: Experiment, only_in_a: int, only_in_b: int) -> list[str]:
+    warnings = []
+    if a.name != b.name:
+        warnings.append(f"These are different evals, {a.name} and {b.name}, so their scores may mean different things.")
+    for side, run in (("A", a), ("B", b)):
+        if run.status != "finished":
+            warnings.append(f"{side} {'is still running' if run.status == 'running' else 'stopped before its end'}.")
+    if only_in_a or only_in_b:
+        warnings.append(
+            f"Questions that only one side scored are left out: {only_in_a:,} of A's and {only_in_b:,} of B's."
+        )
+    return warnings
+
+
+def page_of_pairs(reader: Reader, compared: Compared, show: Change, offset: int, limit: int) -> PairPage:
+    listed = compared.row_ids[show]
+    page = listed[offset : offset + limit]
+    runs = compared.figures.a, compared.figures.b
+    with reader.read() as db:
+        sides = [groups_of(db, "row_id", page, "experiment_id = ?", run.experiment_id) for run in runs]
+    pairs = [Pair(row_id=row_id, a=a, b=b) for row_id, a, b in zip(page, *sides, strict=True)]
+    return PairPage(pairs=pairs, more=offset + limit < len(listed))

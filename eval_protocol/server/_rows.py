@@ -1,0 +1,143 @@
+"""Pages of rollouts. A query finds ids first, from an index where it can, and only then reads the page's columns."""
+
+import json
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from eval_protocol.dataset_logger import search_query
+from eval_protocol.dataset_logger._reading import read_rows
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.exceptions import InvalidArgumentError, NotFoundError
+from eval_protocol.models import EvaluationRow
+from eval_protocol.server._fields import COLUMNS, Bindings, field_sql, offered_fields
+from eval_protocol.server._filters import Selection
+from eval_protocol.server._reader import Reader
+from eval_protocol.server._shapes import RowDetail, RowPage, RowSummary
+
+MOST_MATCHES_SORTED = 10_000
+"""A search that finds more is listed in the order in which rows began, since sorting it would take a while."""
+_MOST_SIBLINGS = 64
+_ROWS_SAMPLED_FOR_FIELDS = 60
+_MOST_FIELDS = 300
+
+_SUMMARY = ", ".join(COLUMNS[name] for name in RowSummary.model_fields)
+
+
+class Matches(NamedTuple):
+    """The FROM and WHERE of a selection."""
+
+    sql: str
+    values: Bindings
+    search: str | None
+    filtered: bool
+
+
+def matches(selection: Selection) -> Matches:
+    values = Bindings()
+    search = search_query(selection.q, selection.run)
+    if search is None and selection.q.strip():
+        raise InvalidArgumentError(
+            'Search looks for words and numbers. To find other text, add a filter such as answer contains "…".'
+        )
+    # The search is already limited to the run.
+    conditions = (selection.model_copy(update={"run": None}) if search else selection).conditions(values)
+    filtered = bool(conditions)
+    source = "rollouts r"
+    if search:
+        source = "rollout_text t CROSS JOIN rollouts r ON r.id = t.rowid"
+        conditions.append(f"rollout_text MATCH {values.bind(search)}")
+    return Matches(f"FROM {source} WHERE {' AND '.join(conditions) or 1}", values, search, filtered)
+
+
+def count_rows(db: Connection, selection: Selection) -> int:
+    found = matches(selection)
+    if found.search and not found.filtered:
+        return _count_hits(db, found.search, -1)
+    return int(db.execute(f"SELECT count(*) {found.sql}", found.values).fetchall()[0][0])
+
+
+def _count_hits(db: Connection, search: str, limit: int) -> int:
+    query = "SELECT count(*) FROM (SELECT 1 FROM rollout_text WHERE rollout_text MATCH ? LIMIT ?)"
+    return int(db.value(query, search, limit))
+
+
+def split_sort(sort: str) -> tuple[str, str]:
+    return sort.removeprefix("-"), "DESC" if sort.startswith("-") else "ASC"
+
+
+def _order(db: Connection, selection: Selection, found: Matches, sort: str | None) -> str:
+    if sort is None and not selection.names_runs():
+        return "t.rowid DESC" if found.search else "r.id DESC" if found.filtered else "r.change DESC"
+    if sort is None and found.search and _count_hits(db, found.search, MOST_MATCHES_SORTED + 1) > MOST_MATCHES_SORTED:
+        return "t.rowid"
+    field, way = split_sort(sort or "index")
+    if field == "index":
+        return f"r.experiment_id {way}, r.row_index {way}, r.run_index {way}, r.id {way}"
+    return f"{field_sql(field, found.values)} {way} NULLS LAST, r.id {way}"
+
+
+def row_keys(db: Connection, selection: Selection, sort: str | None, offset: int = 0, limit: int = -1) -> Sequence[int]:
+    found = matches(selection)
+    query = f"SELECT r.id {found.sql} ORDER BY {_order(db, selection, found, sort)} LIMIT {limit:d} OFFSET {offset:d}"
+    return array("q", (key for (key,) in db.execute(query, found.values)))
+
+
+def page_of_rows(reader: Reader, selection: Selection, sort: str | None, offset: int, limit: int) -> RowPage:
+    with reader.read() as db:
+        indexed = sort is None or (selection.run and split_sort(sort)[0] in ("index", "score") and not selection.q)
+        if indexed or offset == 0:
+            keys = row_keys(db, selection, sort, offset, limit + 1)
+        else:
+            # Someone is scrolling through an order that no index has, so it is worked out once.
+            ordered = reader.remember(db, (selection, sort), [selection.topic()], lambda: row_keys(db, selection, sort))
+            keys = ordered[offset : offset + limit + 1]
+        return RowPage(rows=summaries(db, keys[:limit]), more=len(keys) > limit)
+
+
+def summaries(db: Connection, keys: Iterable[int]) -> list[RowSummary]:
+    query = f"SELECT {_SUMMARY} FROM json_each(?) chosen CROSS JOIN rollouts r ON r.id = chosen.value"
+    records = db.execute(query, (json.dumps(list(keys)),)).fetchall()
+    return [RowSummary(**dict(zip(RowSummary.model_fields, record, strict=True))) for record in records]
+
+
+def whole_row(db: Connection, rollout_id: str) -> tuple[int, EvaluationRow]:
+    key = db.value("SELECT id FROM rollouts WHERE rollout_id = ?", rollout_id)
+    if key is None:
+        raise NotFoundError(f"No rollout has the id {rollout_id!r}. It may have been deleted.")
+    return key, read_rows(db, [key])[0]
+
+
+def row_detail(db: Connection, rollout_id: str) -> RowDetail:
+    key, row = whole_row(db, rollout_id)
+    (summary,) = summaries(db, [key])
+    if summary.step is not None:
+        same = "s.step = r.step AND s.group_id = r.group_id"
+    else:
+        same = "s.row_id = r.row_id" if summary.row_index is None else "s.row_index = r.row_index"
+    query = f"""SELECT s.id FROM rollouts r CROSS JOIN rollouts s ON s.experiment_id = r.experiment_id AND {same}
+        WHERE r.id = ? ORDER BY +s.run_index, +s.id"""
+    keys = [sibling for (sibling,) in db.execute(query, (key,))] or [key]
+    start = keys.index(key) // _MOST_SIBLINGS * _MOST_SIBLINGS
+    siblings = summaries(db, keys[start : start + _MOST_SIBLINGS])
+    # Here there is room for all of it.
+    summary.cause = row.get_unscored_cause()
+    has_tokens = bool(row.execution_metadata.tokens or row.execution_metadata.token_error)
+    row.execution_metadata.tokens = None
+    return RowDetail(summary=summary, row=row, siblings=siblings, has_tokens=has_tokens)
+
+
+def known_fields(db: Connection, selection: Selection) -> list[str]:
+    """The columns, and the fields of some of these rows. With no run named, each recent run gives one."""
+    keys = list(row_keys(db, selection, None, 0, _ROWS_SAMPLED_FOR_FIELDS))
+    if not selection.names_runs():
+        query = """SELECT (SELECT id FROM rollouts WHERE experiment_id = e.experiment_id ORDER BY score DESC LIMIT 1)
+            FROM experiments e ORDER BY created_at DESC LIMIT ?"""
+        keys += [key for (key,) in db.execute(query, (_ROWS_SAMPLED_FOR_FIELDS,)) if key is not None]
+    fields: set[str] = set()
+    query = "SELECT json_remove(data, '$.messages', '$.execution_metadata.tokens') FROM rollout_data WHERE id = ?"
+    for key in keys:
+        fields.update(offered_fields(json.loads(db.value(query, key))))
+    # Metrics and the dataset's own fields are what people look for, so they come first.
+    ranked = sorted(fields, key=lambda field: (field[0] == "$", not field.startswith("$.input_metadata"), field))
+    return [*COLUMNS, *ranked[:_MOST_FIELDS]]

@@ -1,0 +1,73 @@
+"""A rollout's training samples, token by token. Rows hold ids, so text needs the model's tokenizer on this machine."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from eval_protocol.models import EvaluationRow
+from eval_protocol.server._shapes import Token, Tokens
+from eval_protocol.tokens import Sample, row_to_samples
+
+_FILE = "tokenizer.json"
+
+
+def token_view(row: EvaluationRow) -> Tokens:
+    try:
+        samples = row_to_samples(row)
+    except ValueError as refusal:
+        return Tokens(samples=[], note=str(refusal))
+    model = str(row.input_metadata.completion_params.get("model") or "")
+    try:
+        tokenizer, note = _load(_find(model)), None
+    except ImportError:
+        tokenizer, note = None, "These are token ids. To see their text, run `pip install tokenizers`."
+    except LookupError:
+        where = "as a folder or in the Hugging Face cache"
+        tokenizer, note = None, f"These are token ids, since the tokenizer of {model!r} is not on this machine {where}."
+    return Tokens(samples=[_tokens(sample, tokenizer) for sample in samples], note=note)
+
+
+def _find(model: str) -> str:
+    """A local file. Nothing is downloaded, since the name comes from a stored row."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for name in filter(None, (model.partition("/")[2], model)):
+        try:
+            local = Path(name) / _FILE
+            found = str(local) if local.is_file() else try_to_load_from_cache(name, _FILE)
+        except (OSError, ValueError):  # Not a path, or not a repository's name.
+            continue
+        if isinstance(found, str):
+            return found
+    raise LookupError(model)
+
+
+@functools.lru_cache(maxsize=1)
+def _load(path: str) -> Any:
+    from tokenizers import Tokenizer
+
+    try:
+        return Tokenizer.from_buffer(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise LookupError(path) from error
+
+
+def _pieces(ids: Sequence[int], tokenizer: Any) -> list[str | None]:
+    """Each id's text. A character that spans several ids belongs to the last of them."""
+    if tokenizer is None or not all(0 <= token < tokenizer.get_vocab_size() for token in (min(ids), max(ids))):
+        return [None] * len(ids)
+    from tokenizers.decoders import DecodeStream
+
+    stream = DecodeStream(skip_special_tokens=False)
+    return [stream.step(tokenizer, token) or "" for token in ids]
+
+
+def _tokens(sample: Sample, tokenizer: Any) -> list[Token]:
+    ids, start = sample.prompt_ids + sample.completion_ids, len(sample.prompt_ids)
+    tokens = []
+    for place, (token, text) in enumerate(zip(ids, _pieces(ids, tokenizer), strict=True)):
+        sampled = place >= start and bool(sample.loss_mask[place - start])
+        logprob = sample.logprobs[place - start] if sampled and sample.logprobs else None
+        tokens.append(Token(id=token, text=text, sampled=sampled, logprob=logprob))
+    return tokens

@@ -1,0 +1,24 @@
+import type { components } from "./schema";
+
+type Schemas = components["schemas"];
+
+export type Bin = Schemas["Bin"];
+export type Breakdown = Schemas["Breakdown"];
+export type Cell = Schemas["Cell"];
+export type Comparison = Schemas["Comparison"];
+export type Count = Schemas["Count"];
+export type EvalName = Schemas["EvalName"];
+export type Experiment = Schemas["Experiment"] & { experiment_id: string; created_at: string };
+export type Group = Schemas["Group"];
+export type Message = Schemas["Message"];
+export type Pair = Schemas["Pair"];
+export type Pivot = Schemas["Pivot"];
+export type Progress = Schemas["Progress"];
+export type RowDetail = Schemas["RowDetail"];
+export type RowSummary = Schemas["RowSummary"];
+export type ServerStatus = Schemas["ServerStatus"];
+export type Step = Schemas["Step"];
+export type Summary = Schemas["Summary"];
+export type Token = Schemas["Token"];
+export type Tokens = Schemas["Tokens"];
+export type ToolCall = Schemas["ToolCall"];

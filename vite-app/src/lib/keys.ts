@@ -1,0 +1,23 @@
+import { useEffect, useEffectEvent } from "react";
+
+/** Whether a key press belongs to the control that has the focus. */
+function isTaken(event: KeyboardEvent): boolean {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return true;
+  const within = (selector: string) => event.target instanceof Element && event.target.closest(selector) !== null;
+  if (within("input:not([type=checkbox]), select, textarea, dialog, .menu[open]")) return true;
+  return [" ", "Enter"].includes(event.key) && within("a, button, summary, input");
+}
+
+/** Shortcuts, by `KeyboardEvent.key`, for as long as the component is shown. */
+export function useKeys(handlers: Record<string, (() => void) | undefined>) {
+  const handle = useEffectEvent((event: KeyboardEvent) => {
+    const handler = handlers[event.key];
+    if (!handler || isTaken(event)) return;
+    event.preventDefault();
+    handler();
+  });
+  useEffect(() => {
+    addEventListener("keydown", handle);
+    return () => removeEventListener("keydown", handle);
+  }, []);
+}

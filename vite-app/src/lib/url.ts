@@ -1,0 +1,30 @@
+import { useSearchParams } from "wouter";
+
+export type Params = Record<string, string | number | boolean | null | undefined>;
+
+/** `path` with a query string that leaves out what is empty. */
+export function withParams(path: string, params: Params): string {
+  const entries = Object.entries(params).filter(([, value]) => value != null && value !== "");
+  const query = new URLSearchParams(entries.map(([key, value]) => [key, String(value)])).toString();
+  return query ? `${path}?${query}` : path;
+}
+
+export const runUrl = (id: string, params: Params = {}) => withParams(`/runs/${encodeURIComponent(id)}`, params);
+export const rowUrl = (id: string) => `/rows/${encodeURIComponent(id)}`;
+export const compareUrl = (a: string, b: string) => `/compare/${encodeURIComponent(a)}/${encodeURIComponent(b)}`;
+
+/** A view's state lives in its address. `push` makes a change one that the Back button undoes. */
+export function useUrlState() {
+  const [search, setSearch] = useSearchParams();
+  const state: Record<string, string | undefined> = Object.fromEntries(search);
+  function update(changes: Params, { push = false } = {}) {
+    const current = Object.fromEntries(new URLSearchParams(location.search));
+    setSearch(new URLSearchParams(withParams("", { ...current, ...changes })), { replace: !push });
+  }
+  return [state, update] as const;
+}
+
+/** A whole number of zero or more from the address, which anyone may have edited. */
+export function toIndex(text: string | undefined): number | undefined {
+  return text !== undefined && /^\d{1,15}$/.test(text) ? Number(text) : undefined;
+}

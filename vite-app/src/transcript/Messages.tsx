@@ -1,0 +1,137 @@
+import { Bot, ChevronRight, CornerDownRight, type LucideIcon, Settings2, User, Wrench } from "lucide-react";
+import { lazy, type ReactNode, Suspense, useState } from "react";
+import type { Message } from "../api/types";
+import { Boundary } from "../components/States";
+import { asText, plural, score, signed } from "../lib/format";
+import { prettyJson, splitReasoning, type Turn, toTurns } from "../lib/transcript";
+import { Picture } from "./Picture";
+
+const Markdown = lazy(() => import("./Markdown"));
+
+/** Parsing Markdown can take quadratic time, and a model that loops writes just such text. */
+const LONGEST_MARKDOWN = 20_000;
+const LONG_SYSTEM_PROMPT = 600;
+const ICONS = new Map<string, LucideIcon>([
+  ["assistant", Bot],
+  ["user", User],
+  ["tool", Wrench],
+]);
+
+type Style = "markdown" | "verbatim" | "code";
+
+function Text({ text, style }: { text: string; style: Style }) {
+  if (!text) return null;
+  if (style === "code") return <pre>{prettyJson(text)}</pre>;
+  const verbatim = <div className="prose verbatim">{text}</div>;
+  if (style === "verbatim" || text.length > LONGEST_MARKDOWN) return verbatim;
+  return (
+    <Boundary fallback={verbatim}>
+      <Suspense fallback={verbatim}>
+        <Markdown text={text} />
+      </Suspense>
+    </Boundary>
+  );
+}
+
+function Content({ content, style }: { content: Message["content"]; style: Style }) {
+  if (!Array.isArray(content)) return <Text text={content ?? ""} style={style} />;
+  return content.map((part, index) =>
+    part.type === "text" ? (
+      <Text key={index} text={part.text} style={style} />
+    ) : (
+      <Picture key={index} url={asText(part.image_url.url ?? "")} />
+    ),
+  );
+}
+
+export function Fold({ label, children }: { label: string; children: ReactNode }) {
+  const [open, setOpen] = useState(false);
+  return (
+    <details className="fold" onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>
+        <ChevronRight />
+        <span className="clip">{label}</span>
+      </summary>
+      {open && <div>{children}</div>}
+    </details>
+  );
+}
+
+function Call({ call, result }: Turn["calls"][number]) {
+  return (
+    <div className="call">
+      <div>
+        <h4 className="mono">
+          <Wrench />
+          {call.function.name}
+        </h4>
+        <Text text={call.function.arguments} style="code" />
+      </div>
+      <div>
+        <h4 className="muted">
+          <CornerDownRight />
+          {result ? "Result" : "No result"}
+        </h4>
+        {result && <Content content={result.content} style="code" />}
+      </div>
+    </div>
+  );
+}
+
+function StepMarks({ step }: { step: NonNullable<Message["control_plane_step"]> }) {
+  const { reward } = step;
+  return (
+    <>
+      {typeof step.step === "number" && <span className="faint">step {step.step}</span>}
+      {typeof reward === "number" && (
+        <span className={`badge num ${reward > 0 ? "accent" : reward < 0 ? "bad" : "muted"}`}>
+          reward {signed(reward, score)}
+        </span>
+      )}
+      {step.terminated === true && <span className="badge muted">episode ended</span>}
+    </>
+  );
+}
+
+function TurnView({ turn: { message, calls }, plain }: { turn: Turn; plain: boolean }) {
+  const { role, control_plane_step: step } = message;
+  const Icon = ICONS.get(role) ?? Settings2;
+  const style = role === "tool" ? "code" : plain ? "verbatim" : "markdown";
+  const inline =
+    role === "assistant" && !plain && typeof message.content === "string" ? splitReasoning(message.content) : null;
+  const content = inline ? inline.answer : message.content;
+  const reasoning = [message.reasoning_content, inline?.reasoning].filter(Boolean).join("\n\n");
+  const body = <Content content={content} style={style} />;
+  const long = role === "system" && typeof content === "string" && content.length > LONG_SYSTEM_PROMPT;
+  return (
+    <article className={`turn ${role === "assistant" || role === "system" ? role : ""}`}>
+      <Icon />
+      <header>
+        <h3>{role.charAt(0).toUpperCase() + role.slice(1)}</h3>
+        {message.name && <span className="faint clip">{message.name}</span>}
+        {step && <StepMarks step={step} />}
+      </header>
+      <div className="stack">
+        {reasoning && (
+          <Fold label={`Reasoning · ${plural(reasoning.split(/\s+/).length, "word")}`}>
+            <Text text={reasoning} style={style} />
+          </Fold>
+        )}
+        {long ? <Fold label={content.slice(0, 200)}>{body}</Fold> : body}
+        {!content?.length && calls.length === 0 && <span className="faint">No text</span>}
+        {calls.map((call, index) => (
+          <Call key={index} {...call} />
+        ))}
+        {step && (step.action ?? step.observation ?? step.info) != null && (
+          <Fold label="Action and observation">
+            <pre>{asText({ action: step.action, observation: step.observation, info: step.info ?? undefined })}</pre>
+          </Fold>
+        )}
+      </div>
+    </article>
+  );
+}
+
+export function Messages({ messages, plain }: { messages: Message[]; plain: boolean }) {
+  return toTurns(messages).map((turn, index) => <TurnView key={index} turn={turn} plain={plain} />);
+}

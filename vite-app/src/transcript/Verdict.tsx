@@ -1,0 +1,97 @@
+import { Fragment, type ReactNode } from "react";
+import type { RowDetail, RowSummary } from "../api/types";
+import { Facts } from "../components/Controls";
+import { Result, ScoreBadge } from "../components/Marks";
+import { asText, count, duration, score, signed } from "../lib/format";
+
+interface Props {
+  detail: RowDetail;
+  onSibling: (row: RowSummary) => void;
+}
+
+function explain({ summary, row }: RowDetail): [string, ReactNode][] {
+  const result = row.evaluation_result;
+  const lines: [string, ReactNode][] = [];
+  if (summary.cause)
+    lines.push([
+      "Unscored",
+      <span key="cause" className="bad">
+        {summary.cause}
+      </span>,
+    ]);
+  if (row.ground_truth != null) lines.push(["Expected", asText(row.ground_truth)]);
+  if (result?.reason && result.reason !== summary.cause) lines.push(["Reason", result.reason]);
+  if (result?.error && result.error !== summary.cause) lines.push(["Error", result.error]);
+  for (const [name, metric] of Object.entries(result?.metrics ?? {})) {
+    const value = metric.is_score_valid && typeof metric.score === "number" ? metric.score : null;
+    lines.push([
+      name,
+      <Fragment key={name}>
+        <ScoreBadge value={value} />
+        &ensp;{metric.reason}
+      </Fragment>,
+    ]);
+  }
+  for (const step of result?.step_outputs ?? []) {
+    lines.push([
+      `Step ${step.step_index}`,
+      `reward ${score(step.base_reward)}${step.reason ? ` · ${step.reason}` : ""}`,
+    ]);
+  }
+  return lines;
+}
+
+/** How the rollout was scored and why, above its messages. */
+export function Verdict({ detail, onSibling }: Props) {
+  const { summary, row, siblings } = detail;
+  const lines = explain(detail);
+  const usage = row.execution_metadata?.usage;
+  const cost = row.execution_metadata?.cost_metrics?.total_cost_dollar;
+  return (
+    <section className="verdict" aria-label="Result">
+      <div className="inline wrap">
+        {siblings.length > 1 ? (
+          <div className="siblings">
+            <span className="muted">{summary.step === null ? "Repeats" : "Group"}&ensp;</span>
+            {siblings.map((sibling, index) => (
+              <button
+                key={sibling.rollout_id}
+                type="button"
+                title={`Rollout ${index + 1} of ${siblings.length}`}
+                aria-pressed={sibling.rollout_id === summary.rollout_id}
+                onClick={() => onSibling(sibling)}
+              >
+                <Result row={sibling} />
+              </button>
+            ))}
+          </div>
+        ) : (
+          <span className="inline">
+            <span className="muted">Score</span>
+            <Result row={summary} />
+          </span>
+        )}
+        {summary.truncated && <span className="badge warn">Truncated</span>}
+        <span className="grow" />
+        <Facts
+          facts={[
+            ["Advantage", summary.advantage !== null && signed(summary.advantage)],
+            ["Tokens", usage && `${count(usage.prompt_tokens)} in, ${count(usage.completion_tokens)} out`],
+            ["Cost", cost != null && `$${Number(cost).toPrecision(2)}`],
+            ["Time", summary.duration !== null && duration(summary.duration)],
+          ]}
+        />
+      </div>
+      {lines.length > 0 && (
+        <dl>
+          {lines.map(([label, value], index) => (
+            <Fragment key={index}>
+              <dt>{label}</dt>
+              <dd>{value}</dd>
+            </Fragment>
+          ))}
+        </dl>
+      )}
+    </section>
+  );
+}

@@ -1,0 +1,32 @@
+import { ChevronRight } from "lucide-react";
+import { Link, useLocation } from "wouter";
+import { Title } from "../components/Shell";
+import { rowUrl, runUrl, useUrlState, withParams } from "../lib/url";
+import { rowTitle, Transcript, useRow, ViewTabs } from "../transcript/Transcript";
+
+/** One transcript as a page of its own. */
+export function RowView({ id }: { id: string }) {
+  const [, navigate] = useLocation();
+  const [{ view }] = useUrlState();
+  const detail = useRow(id).data;
+  return (
+    <main className="page">
+      <Title text={id} />
+      <section className="card fill reading">
+        {detail && (
+          <div className="toolbar" style={{ paddingLeft: 20 }}>
+            <Link href={runUrl(detail.summary.experiment_id, { step: detail.summary.step })} className="link">
+              {detail.summary.name}
+            </Link>
+            <ChevronRight className="faint" />
+            <h2 className="grow clip">
+              {rowTitle(detail.summary)}&ensp;<span className="faint mono">{id}</span>
+            </h2>
+            <ViewTabs tokens={detail.has_tokens} />
+          </div>
+        )}
+        <Transcript id={id} onSibling={(row) => navigate(withParams(rowUrl(row.rollout_id), { view }))} />
+      </section>
+    </main>
+  );
+}

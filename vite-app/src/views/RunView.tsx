@@ -1,0 +1,129 @@
+import { Box, Clock, GitCompareArrows, Hash, SlidersHorizontal, Table2 } from "lucide-react";
+import { Link } from "wouter";
+import { runPath, useApi, useProgress } from "../api/client";
+import type { Experiment } from "../api/types";
+import { Segments } from "../components/Controls";
+import { CLOSED } from "../components/Filters";
+import { RunStatus } from "../components/Marks";
+import { RowBrowser } from "../components/RowBrowser";
+import { RunPanels } from "../components/RunPanels";
+import { Title } from "../components/Shell";
+import { Loaded, Notice } from "../components/States";
+import { addFilters } from "../lib/filters";
+import { duration, moment } from "../lib/format";
+import { settingsOf } from "../lib/runs";
+import { runUrl, useUrlState, withParams } from "../lib/url";
+import { Training } from "./Training";
+
+const TRAINING_TABS = [
+  { value: "", label: "Steps" },
+  { value: "rows", label: "All rollouts" },
+];
+
+function Heading({ run }: { run: Experiment }) {
+  const [{ tab = "" }, update] = useUrlState();
+  const settings = settingsOf(run);
+  const filterConfig = addFilters(undefined, [{ field: "experiment_id", operator: "==", value: run.experiment_id }]);
+  const training = run.kind === "training";
+  return (
+    <header className="page-head">
+      <div className="grow">
+        <div className="inline" style={{ gap: 10 }}>
+          <h1 className="clip" style={{ flex: "0 0 auto", maxWidth: "70%" }}>
+            <Link href={withParams("/", { eval: run.name })} title="All runs of this eval">
+              {run.name}
+            </Link>
+          </h1>
+          <RunStatus run={run} />
+          <span className="muted clip" title={run.description ?? undefined}>
+            {run.description?.split("\n")[0]}
+          </span>
+        </div>
+        <div className="meta">
+          {run.model && (
+            <span>
+              <Box />
+              {run.model}
+            </span>
+          )}
+          {settings && (
+            <span style={{ maxWidth: 420 }} title={settings}>
+              <SlidersHorizontal />
+              <span className="clip">{settings}</span>
+            </span>
+          )}
+          <span>
+            <Clock />
+            {moment(run.created_at)}
+            {run.duration_seconds != null && `, took ${duration(run.duration_seconds)}`}
+          </span>
+          <span>
+            <Hash />
+            {run.experiment_id}
+          </span>
+          {run.rescored_from && (
+            <Link href={runUrl(run.rescored_from)} className="link">
+              Scored again from {run.rescored_from}
+            </Link>
+          )}
+        </div>
+      </div>
+      {training && (
+        <Segments
+          label="Training view"
+          value={tab}
+          options={TRAINING_TABS}
+          onChange={(next) => update({ tab: next, ...CLOSED }, { push: true })}
+        />
+      )}
+      <Link
+        href={withParams("/pivot", { filterConfig, rows: training ? "step" : "outcome", columns: "none" })}
+        className="button"
+      >
+        <Table2 />
+        Pivot
+      </Link>
+      {!training && (
+        <Link href={`/compare/${encodeURIComponent(run.experiment_id)}`} className="button">
+          <GitCompareArrows />
+          Compare
+        </Link>
+      )}
+    </header>
+  );
+}
+
+function Rows({ run }: { run: Experiment }) {
+  const progress = useProgress(run);
+  return (
+    <>
+      <RunPanels run={run} progress={progress} />
+      <RowBrowser run={run} progress={progress} />
+    </>
+  );
+}
+
+export function RunView({ id }: { id: string }) {
+  const [{ tab }] = useUrlState();
+  const query = useApi<Experiment>(["runs"], runPath(id));
+  return (
+    <main className="page">
+      <Loaded query={query}>
+        {(run) => (
+          <>
+            <Title text={run.name} />
+            <Heading run={run} />
+            {run.failures && run.failures.length > 0 ? (
+              <Notice failure>{run.failures.join("\n")}</Notice>
+            ) : (
+              run.status === "aborted" && (
+                <Notice>This run stopped before its end, so its figures cover only the rows that finished.</Notice>
+              )
+            )}
+            {run.kind === "training" && tab !== "rows" ? <Training run={run} /> : <Rows run={run} />}
+          </>
+        )}
+      </Loaded>
+    </main>
+  );
+}
