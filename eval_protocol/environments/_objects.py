@@ -10,7 +10,6 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
-from eval_protocol.actions import ActionError
 from eval_protocol.environments._calls import Worker, deadline
 from eval_protocol.environments._environment import Opening, Step
 from eval_protocol.environments._session import RefusedActionError, Result, Session, describe_faults
@@ -72,10 +71,7 @@ class ObjectSession(Session):
         return accepted
 
     async def step(self, action: Any) -> Result:
-        try:
-            returned = await self._call("step", self._typed(action))
-        except ActionError as error:
-            raise RefusedActionError(str(error)) from None
+        returned = await self._call("step", self._typed(action))
         match returned:
             case tuple((observation, reward, done, *info)) if len(info) < 2:
                 return Result.of(observation, reward, done, info=info and info[0])

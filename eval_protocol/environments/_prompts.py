@@ -41,7 +41,7 @@ class ObservationWriter:
             shown.add(text)
         self._previous = texts
         # A lone text speaks for itself, but a lone number needs its name.
-        if len(texts) == 1 and (fields is not observation or _is_only_text(fields)):
+        if len(texts) == 1 and lines[0][0] in texts and (fields is not observation or _is_only_text(fields)):
             return lines[0][1], images
         return "\n".join(f"{name}:\n{text}" if "\n" in text else f"{name}: {text}" for name, text in lines), images
 
