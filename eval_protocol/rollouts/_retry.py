@@ -88,12 +88,16 @@ async def with_retries(attempt: Callable[[], Awaitable[_T]], config: ExceptionHa
             config = config or ExceptionHandlerConfig()
             backoff = config.backoff_config
             failures += 1
-            if failures >= backoff.max_tries or not _is_retryable(error, config) or backoff.giveup_func(error):
+            if failures >= backoff.max_tries or not deserves_retry(error, config):
                 vars(error)["_given_up"] = True
                 raise
             asked = error.retry_after if isinstance(error, EvalProtocolError) else None
             delay = max(backoff.delay(failures), min(asked or 0, _LONGEST_RETRY_AFTER))
         await asyncio.sleep(delay)
+
+
+def deserves_retry(error: Exception, config: ExceptionHandlerConfig) -> bool:
+    return _is_retryable(error, config) and not config.backoff_config.giveup_func(error)
 
 
 def _is_retryable(error: Exception, config: ExceptionHandlerConfig) -> bool:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from eval_protocol.dataset_logger import default_db_path
-from eval_protocol.exceptions import StoreError
+from eval_protocol.exceptions import ConfigurationError, StoreError
 from eval_protocol.models import CompletionParams
-from eval_protocol.rollouts import RolloutProcessorConfig
+from eval_protocol.rollouts import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.rollouts._processor import PolicyFactory, SharedPolicies
 from eval_protocol.runner._baseline import check_writable, find_baseline
 from eval_protocol.runner._breaker import Breaker
@@ -45,7 +45,8 @@ async def run_case(
     policies: PolicyFactory | None = None,
 ) -> list[ExperimentResult]:
     """`evaluation` already has the settings applied. A failed gate is a result; only what prevents a verdict raises."""
-    scorer = Scorer(evaluation, {**fixtures, **case.kwargs})
+    arguments = {**fixtures, **case.kwargs}
+    scorer = Scorer(evaluation, arguments)
     prepared = prepare(evaluation, case, settings)
     tracks = prepared.tracks
     baselines = [find_baseline(settings.baseline, track.experiment) if settings.baseline else None for track in tracks]
@@ -54,9 +55,15 @@ async def run_case(
     results: list[ExperimentResult] = []
     stopped = None
     async with AsyncExitStack() as cleanups:
+        if settings.ray is not None:
+            from eval_protocol.runner._ray import move_to_ray
+
+            if policies is not None:
+                raise ConfigurationError("--ep-ray cannot be used here: the model is in this process.")
+            evaluation, scorer = move_to_ray(evaluation, case.members, arguments, settings, tracks, cleanups)
         pipeline = _pipeline(evaluation, case, settings, prepared, scorer, policies or SharedPolicies(), cleanups)
         if not settings.rescore:
-            _set_up(evaluation, cleanups)
+            set_up(evaluation.rollout_processor, cleanups)
         for track in tracks:
             track.logger.log_experiment(track.experiment)
             track.logger.flush()  # A store that cannot be written is found before anything is paid for.
@@ -81,8 +88,7 @@ async def run_case(
     return results
 
 
-def _set_up(evaluation: Evaluation, cleanups: AsyncExitStack) -> None:
-    processor = evaluation.rollout_processor
+def set_up(processor: RolloutProcessor, cleanups: AsyncExitStack) -> None:
     # Registered first, so that a setup that fails halfway is undone too.
     cleanups.callback(processor.cleanup)
     cleanups.push_async_callback(lambda: on_rollout_loop(processor.acleanup()))

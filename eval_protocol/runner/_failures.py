@@ -17,6 +17,10 @@ _NOT_USER_CODE = (
 _LONGEST_MESSAGE = 2000
 
 
+def is_user_code(file: str) -> bool:
+    return not file.startswith(_NOT_USER_CODE)
+
+
 def describe(error: BaseException) -> str:
     """One message. Our own errors explain themselves; others get their type and the user's line that raised them."""
     while isinstance(error, BaseExceptionGroup):
@@ -25,7 +29,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, EvalProtocolError) and text:
         return text
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    places = [f" at {Path(file).name}:{line}" for file, line in frames if not file.startswith(_NOT_USER_CODE)]
+    places = [f" at {Path(file).name}:{line}" for file, line in frames if is_user_code(file)]
     return f"{type(error).__name__}{places[-1] if places else ''}{': ' if text else ''}{text}"
 
 
@@ -41,6 +45,6 @@ def error_status(error: BaseException, prefix: str = "") -> Status:
 def user_traceback(error: BaseException) -> str:
     """The traceback from the user's first frame on. Only an error with no such frame shows ours."""
     entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_NOT_USER_CODE):
+    while entry is not None and not is_user_code(entry.tb_frame.f_code.co_filename):
         entry = entry.tb_next
     return scrub("".join(traceback.format_exception(type(error), error, entry or error.__traceback__)))

@@ -46,7 +46,7 @@ class Pipeline:
         try:
             if overrides_call(evaluation.rollout_processor):
                 groups, workers = self._start_all(list(groups)), count
-            await _all_or_none([self._work(groups) for _ in range(workers)])
+            await all_or_none([self._work(groups) for _ in range(workers)])
         finally:
             self._stopping = True
             await self._abort_open_jobs()
@@ -67,7 +67,7 @@ class Pipeline:
             if len(pending) == 1:
                 await pending[0]
             elif pending:
-                await _all_or_none(pending)
+                await all_or_none(pending)
             if pending or any(_waits(job.row) for job in group):
                 await self._score(group)
             else:
@@ -107,7 +107,7 @@ class Pipeline:
 
     async def _abort_open_jobs(self) -> None:
         jobs = list(self._open)
-        await _cancel([asyncio.ensure_future(job.first_attempt) for job in jobs if job.first_attempt])
+        await cancel([asyncio.ensure_future(job.first_attempt) for job in jobs if job.first_attempt])
         for job in jobs:
             row = job.row
             if not job.attempts and _waits(row):
@@ -137,7 +137,7 @@ def _log_ended(job: Job) -> None:
     job.track.logger.log(job.row)
 
 
-async def _all_or_none(work: Iterable[Awaitable[None]]) -> None:
+async def all_or_none(work: Iterable[Awaitable[None]]) -> None:
     """Like a TaskGroup, but it raises the first error as it is, and does not wait for ever on a task that hangs on."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
@@ -146,10 +146,10 @@ async def _all_or_none(work: Iterable[Awaitable[None]]) -> None:
             for task in done:
                 task.result()
     finally:
-        await _cancel(tasks)
+        await cancel(tasks)
 
 
-async def _cancel(tasks: Sequence[asyncio.Future[Any]]) -> None:
+async def cancel(tasks: Sequence[asyncio.Future[Any]]) -> None:
     if running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=_SECONDS_TO_CLOSE)
     for task in tasks:

@@ -23,6 +23,14 @@ class Rollout:
         self.attempts = 0
         self.first_attempt: Awaitable[EvaluationRow] | None = None
 
+    def fail(self, error: BaseException) -> None:
+        self.error = error
+        status = self.row.rollout_status
+        if status.is_error():
+            status.message = scrub(status.message)
+        else:
+            self.row.rollout_status = error_status(error)
+
 
 def overrides_call(processor: RolloutProcessor) -> bool:
     return type(processor).__call__ is not RolloutProcessor.__call__
@@ -45,18 +53,13 @@ def start_together(rollouts: Sequence[Rollout], processor: RolloutProcessor, con
 async def roll_out(rollout: Rollout, processor: RolloutProcessor, config: RolloutProcessorConfig) -> EvaluationRow:
     """The finished row, or the last attempt's with an error status. Only what would spoil every row is raised."""
     try:
-        await with_retries(lambda: _attempt(rollout, processor, config), config.exception_handler_config)
+        await with_retries(lambda: attempt(rollout, processor, config), config.exception_handler_config)
     except (ConfigurationError, StoreError):
         raise
     except (Exception, asyncio.CancelledError) as error:
         if being_cancelled():
             raise
-        rollout.error = error
-        status = rollout.row.rollout_status
-        if status.is_error():
-            status.message = scrub(status.message)
-        else:
-            rollout.row.rollout_status = error_status(error)
+        rollout.fail(error)
     return rollout.row
 
 
@@ -66,7 +69,7 @@ def being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-async def _attempt(rollout: Rollout, processor: RolloutProcessor, config: RolloutProcessorConfig) -> None:
+async def attempt(rollout: Rollout, processor: RolloutProcessor, config: RolloutProcessorConfig) -> None:
     if rollout.first_attempt is not None:
         pending, rollout.first_attempt = rollout.first_attempt, None
         result = await pending

@@ -16,7 +16,7 @@ from eval_protocol.runner._rollouts import being_cancelled, keep_identity
 from eval_protocol.runner._signature import required_parameters, row_parameter
 
 # pytest.skip(), xfail() and exit() speak for the whole test. They go by name, since the runner does not import pytest.
-_PYTEST_OUTCOMES = {"Skipped", "XFailed", "Exit"}
+PYTEST_OUTCOMES = {"Skipped", "XFailed", "Exit"}
 
 
 class _BadResultError(EvalProtocolError):
@@ -91,7 +91,7 @@ def _stops_the_run(error: BaseException) -> bool:
     if isinstance(error, asyncio.CancelledError):
         return being_cancelled()
     return isinstance(error, ConfigurationError | KeyboardInterrupt | GeneratorExit) or (
-        type(error).__name__ in _PYTEST_OUTCOMES
+        type(error).__name__ in PYTEST_OUTCOMES
     )
 
 

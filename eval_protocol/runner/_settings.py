@@ -47,10 +47,14 @@ class Settings:
     rescore: str | None = None
     cache: bool = False
     ray: str | None = None
+    ray_workers: int | None = None
+    ray_resources: Mapping[str, float] | None = None
+    ray_timeout: float | None = None
 
     def __post_init__(self) -> None:
         if self.resume and self.rescore:
             raise ConfigurationError("--ep-resume and --ep-rescore cannot be combined. Re-score first, then resume.")
+        _check_ray(self)
 
     @classmethod
     def from_env(cls, **overrides: Any) -> "Settings":
@@ -64,6 +68,18 @@ class Settings:
         if "input_params" in overrides:
             overrides["input_params"] = deep_merge(values.get("input_params", {}), overrides["input_params"])
         return cls(**{**values, **overrides})
+
+
+def _check_ray(settings: Settings) -> None:
+    for name in ("workers", "resources", "timeout"):
+        value = getattr(settings, f"ray_{name}")
+        if value is not None and settings.ray is None:
+            raise ConfigurationError(f"--ep-ray-{name} needs --ep-ray.")
+        if isinstance(value, int | float) and not value > 0:
+            raise ConfigurationError(f"--ep-ray-{name} is {value!r}; it must be above 0.")
+    for name, amount in (settings.ray_resources or {}).items():
+        if not (isinstance(amount, int | float) and 0 <= amount < math.inf):
+            raise ConfigurationError(f'--ep-ray-resources gives {name} as {amount!r}; use numbers: {{"GPU": 1}}.')
 
 
 def apply_settings(evaluation: Evaluation, settings: Settings) -> Evaluation:
@@ -215,4 +231,10 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "EP_PRINT_SUMMARY": ("print_summary", parse_bool),
     "EP_SUMMARY_JSON": ("summary_json", str),
 }
-PARSERS = {**dict(_VARIABLES.values()), "se_threshold": parse_number}
+PARSERS = {
+    **dict(_VARIABLES.values()),
+    "se_threshold": parse_number,
+    "ray_workers": parse_count,
+    "ray_resources": parse_object,
+    "ray_timeout": parse_number,
+}

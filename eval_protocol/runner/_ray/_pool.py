@@ -91,13 +91,15 @@ class Pool:
 
     async def close(self) -> None:
         """Workers get time to run their processor's cleanup."""
-        self._closing = True
+        self._closing, earlier_error = True, self._error
         self._watch_placement()
         if ready := [seat for seat in self._seats.values() if seat.placed]:
             for seat in ready:
                 self._channel.send(seat.name, "stop")
             await asyncio.wait([self._watchers[seat] for seat in ready], timeout=_SECONDS_TO_CLOSE)
         await cancel([*self._watchers.values(), *filter(None, [self._mail])])
+        if self._error is not None and earlier_error is None:
+            raise self._error
 
     async def _run(self) -> None:
         try:

@@ -31,6 +31,7 @@ from eval_protocol.runner._scoring import Scorer
 from eval_protocol.runner._settings import Settings
 from eval_protocol.runner._track import Track
 
+_PLACEMENT_SECONDS = 60.0
 _LOSSES_BEFORE_ALONE = 2
 _QUEUED_SCORING_SECONDS = 0.05
 
@@ -56,12 +57,12 @@ def move_to_ray(
     work = work_for_ray(evaluation, members if rolls_out else (), arguments if scores else None)
     packed = pack(work, cleanups.enter_context(by_value(evaluation.function)))
     surroundings = Surroundings.here(members, same_machine=settings.ray == "local")
-    cluster = Cluster(settings.ray or "local", settings.ray_resources)
+    cluster = Cluster(settings.ray or "", settings.ray_resources or {})
     if cluster.has_working_dir():
         surroundings = surroundings.without_folder()
     useful = min(sum(track.experiment.total or 0 for track in tracks), _most_in_flight(evaluation, rolls_out, scores))
     size = settings.ray_workers or max(1, min(cluster.room(), useful))
-    pool = Pool(cluster, size, settings.ray_timeout, surroundings, packed)
+    pool = Pool(cluster, size, settings.ray_timeout or _PLACEMENT_SECONDS, surroundings, packed)
     cleanups.push_async_callback(lambda: on_rollout_loop(pool.close()))
     for track in tracks:
         track.notes.append(lambda: _summary(pool))

@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import socket
 import warnings
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any
 
 from eval_protocol import exceptions
@@ -16,7 +16,7 @@ from eval_protocol.rollouts import ExceptionHandlerConfig
 from eval_protocol.rollouts._retry import deserves_retry
 from eval_protocol.runner._caller import Caller
 from eval_protocol.runner._case_run import processor_config, set_up
-from eval_protocol.runner._failures import describe, error_status
+from eval_protocol.runner._failures import describe
 from eval_protocol.runner._loops import on_rollout_loop, rollout_loop, run_blocking
 from eval_protocol.runner._pipeline import cancel
 from eval_protocol.runner._ray._mail import (
@@ -134,19 +134,15 @@ class Session(DatasetLogger):
         except (Exception, asyncio.CancelledError) as error:
             if being_cancelled():
                 raise
-            status = rollout.row.rollout_status
-            status.message = scrub(status.message)
-            if not status.is_error():
-                rollout.row.rollout_status = error_status(error)
+            rollout.fail(error)
             return rollout.row, _failure(error, config.exception_handler_config or ExceptionHandlerConfig())
         return rollout.row, None
 
     def log(self, row: EvaluationRow) -> None:
-        with suppress(KeyError):
-            # An attempt begins by logging its row, which the driver has done.
-            return self._unchanged.remove(id(row))
-        self.send(Update(row.execution_metadata.rollout_id, dumps(row)))
-        return None
+        if id(row) in self._unchanged:
+            self._unchanged.remove(id(row))  # An attempt begins by logging its row, which the driver has done.
+        else:
+            self.send(Update(row.execution_metadata.rollout_id, dumps(row)))
 
     def log_progress(self, row: EvaluationRow, first_new_message: int) -> None:
         news = row.messages[first_new_message:], row.execution_metadata.usage
