@@ -97,7 +97,8 @@ async def test_a_call_with_a_dataset_runs_an_experiment(model_server, tmp_path):
 
 IMPORT_PATHS = {
     "": "evaluation_test SingleTurnRolloutProcessor EvaluationRow Message EvaluateResult MetricResult "
-    "InputMetadata Status InlineDataLoader DynamicDataLoader load_jsonl assistant_to_ground_truth create_rows_from_indices",
+    "InputMetadata Status InlineDataLoader DynamicDataLoader load_jsonl "
+    "assistant_to_ground_truth create_rows_from_indices",
     ".pytest": "evaluation_test RolloutProcessor RolloutProcessorConfig NoOpRolloutProcessor AgentRolloutProcessor "
     "ExceptionHandlerConfig BackoffConfig get_default_exception_handler_config default_dataset_adapter "
     "RolloutResultPostProcessor NoOpRolloutResultPostProcessor",
