@@ -23,6 +23,7 @@ ARCHITECTURES = {
     "llama": SIZES,
     "gpt2": {"n_embd": 32, "n_head": 2},
     "mistral": SIZES | {"sliding_window": 4},
+    "mamba": {"hidden_size": 32},
     "lfm2": SIZES | {"layer_types": ["conv", "full_attention"]},
 }
 
@@ -69,6 +70,26 @@ def test_sharing_a_batch_changes_neither_ids_nor_logprobs(architecture):
         expected = full_pass(model, asked.prompt_ids, sampled.ids, asked.settings.temperature or 1)
         assert sampled.logprobs == pytest.approx([float(expected[i, t]) for i, t in enumerate(sampled.ids)], abs=1e-3)
         assert (len(sampled.ids), sampled.finish_reason) == (asked.settings.max_tokens, "length")
+
+
+def test_a_model_that_numbers_image_tokens_in_its_own_way():
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}
+    text = SIZES | {"vocab_size": 270, "num_hidden_layers": 1, "initializer_range": 0.3, "rope_parameters": rope}
+    vision = {"depth": 1, "embed_dim": 32, "hidden_size": 32, "num_heads": 2, "patch_size": 2}
+    torch.manual_seed(0)
+    config = transformers.Qwen2VLConfig(text_config=text, vision_config=vision, image_token_id=260)
+    model, prompt = transformers.Qwen2VLForConditionalGeneration(config).eval(), [5, *[260] * 16, 7]
+    image = {
+        "pixel_values": torch.randn(64, 24),
+        "image_grid_thw": torch.tensor([[1, 8, 8]]),
+        "mm_token_type_ids": torch.tensor([[0, *[1] * 16, 0]]),
+    }
+    settings = SamplingSettings(temperature=0, max_tokens=8)
+    requests = [SampleRequest(prompt, settings, None, image), SampleRequest(PROMPT, settings)]
+    for asked, sampled in zip(requests, Sampler(model, TOKENIZER).sample(requests), strict=True):
+        inputs = {"input_ids": torch.tensor([asked.prompt_ids]), **(asked.image_inputs or {})}
+        expected = model.generate(**inputs, do_sample=False, max_new_tokens=8, eos_token_id=TOKENIZER.eos_token_id)
+        assert asked.prompt_ids + sampled.ids == expected[0].tolist()
 
 
 def test_a_short_request_does_not_wait_for_a_long_one(sampler):

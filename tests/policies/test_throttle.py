@@ -122,6 +122,19 @@ def test_an_endpoint_that_refuses_everything_still_fails_quickly():
     assert seconds < 40
 
 
+async def test_a_cancelled_request_gives_its_place_back():
+    throttle, server = Throttle(), Server(lambda _: False, 0)
+    await asyncio.gather(*(throttle.run(server.send) for _ in range(5)), return_exceptions=True)
+    server.allows = at_once(1)
+    tasks = [asyncio.create_task(throttle.run(server.send)) for _ in range(4)]
+    await asyncio.sleep(0)
+    tasks[1].cancel()  # While it waits.
+    await tasks[0]
+    tasks[2].cancel()  # Just after it was let in.
+    await asyncio.wait_for(tasks[3], 30)
+    assert len(server.accepted) == 2
+
+
 async def test_over_http_with_some_rollouts_cancelled(model_server):
     in_flight = 0
 

@@ -31,6 +31,11 @@ class Batch:
         plain = type(self._cache) is DynamicCache and all(type(layer) is DynamicLayer for layer in self._cache.layers)
         return plain and not self._images
 
+    @property
+    def _attends(self) -> bool:
+        """False once a purely recurrent model has read its prompts. It would misread a mask that covers the past."""
+        return not hasattr(self._cache, "layers") or any(hasattr(layer, "keys") for layer in self._cache.layers)
+
     def step(self) -> None:
         self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
         self._advance(self._tensor([sequence.sampled.ids[-1:] for sequence in self.sequences]), {})
@@ -63,12 +68,15 @@ class Batch:
 
     def _advance(self, ids: Any, images: dict[str, Any]) -> None:
         optional: dict[str, Any] = {"logits_to_keep": 1}
-        if not self._images:  # Some models number an image's tokens in their own way.
+        # A prompt with images has no padding, and some models number its tokens in their own way.
+        if not self._images:
             optional["position_ids"] = (self._mask.cumsum(1) - 1).clamp_min(0)[:, -ids.shape[1] :]
         options = {name: value for name, value in optional.items() if name in self._accepted} | images
+        if not self._images and self._attends:
+            options["attention_mask"] = self._mask
         # transformers renamed this argument during version 5.
         options["cache" if "cache" in self._accepted else "past_key_values"] = self._cache
-        output = self._model(input_ids=ids, attention_mask=self._mask, use_cache=True, **options)
+        output = self._model(input_ids=ids, use_cache=True, **options)
         self._cache = next((output[name] for name in ("cache", "past_key_values") if name in output), None)
         if self._cache is None:
             raise ConfigurationError(f"{type(self._model).__name__} keeps no key-value cache, so it cannot be sampled.")
