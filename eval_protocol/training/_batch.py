@@ -14,7 +14,7 @@ from eval_protocol.policies import Policy
 from eval_protocol.runner._caller import Caller
 from eval_protocol.runner._case_run import processor_config
 from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.runner._pipeline import _all_or_none
+from eval_protocol.runner._pipeline import all_or_none
 from eval_protocol.runner._rollouts import Rollout, roll_out
 from eval_protocol.runner._scoring import Scorer
 from eval_protocol.training._generation import Generation
@@ -106,7 +106,7 @@ class Batch:
         config = processor_config(evaluation, player.params, asyncio.Semaphore(evaluation.max_concurrent_rollouts))
         config.logger, config.policy_factory = journal.logger, policy_for
         serving = [generation.serve(caller, len(places))] if generation else []
-        await _all_or_none([*serving, *map(play_one, places.values())])
+        await all_or_none([*serving, *map(play_one, places.values())])
 
     async def score(self, evaluation: Evaluation, scorer: Scorer, hook: RowHook | None, caller: Caller) -> None:
         rows = [rollout.row for rollout in self.rollouts]
@@ -124,7 +124,7 @@ class Batch:
                 for row in call:
                     await caller.call(partial(hook, row))
 
-        await _all_or_none(map(score_call, calls))
+        await all_or_none(map(score_call, calls))
         self.rows = await caller.call(partial(gather_rows, [row for call in calls for row in call]))
 
     def abort(self, journal: Journal) -> None:

@@ -22,7 +22,8 @@ _GRPO: dict[str, Any] = {
     "disable_tqdm": True,
     "report_to": [],
 }
-_ON_A_CPU = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False}
+# Newer versions of transformers have the first name, and warn of the second.
+_CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")
 _LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
@@ -31,9 +32,13 @@ def grpo_config(given: Mapping[str, Any], **defaults: Any) -> Any:
     config_class = require_trl().GRPOConfig
     import torch
 
-    on_cpu = given.get("use_cpu") or not torch.accelerator.is_available()
-    by_epochs = {"max_steps": -1} if "num_train_epochs" in given else {}
-    return _build(config_class, "--set", _GRPO | (_ON_A_CPU if on_cpu else {}) | by_epochs | defaults, given)
+    if given.get("use_cpu") or not torch.accelerator.is_available():
+        defaults |= {"use_cpu": True, "bf16": False}
+        if not given.keys() & set(_CHECKPOINTING):
+            defaults[next(name for name in _CHECKPOINTING if name in config_class.__dataclass_fields__)] = False
+    if "num_train_epochs" in given:
+        defaults["max_steps"] = -1
+    return _build(config_class, "--set", _GRPO | defaults, given)
 
 
 def lora_config(given: Mapping[str, Any], **defaults: Any) -> Any:

@@ -1,7 +1,5 @@
 """Images in training. TRL takes them from a dataset's `images` column, and from nowhere else."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,12 +22,6 @@ def pictures_in(prompt: Any) -> list[Any]:
     """The images that TRL has put into a prompt."""
     contents = [] if isinstance(prompt, str) else [message.get("content") for message in prompt]
     return [part["image"] for parts in contents if isinstance(parts, list) for part in parts if part.get("image")]
-
-
-def data_url(picture: Any) -> str:
-    buffer = io.BytesIO()
-    picture.convert("RGB").save(buffer, format="PNG")
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def refuse_uncarried(messages: Sequence[Message], carried: Sequence[str]) -> None:

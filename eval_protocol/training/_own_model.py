@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
@@ -46,4 +47,13 @@ class OwnModel(BatchedGeneration):
             yield
 
     def generate(self, requests: list[TurnRequest]) -> list[Sampled] | None:
-        return self._sampler.sample(requests) if requests else None
+        return self._sampler.sample(map(self._without_image_token, requests)) if requests else None
+
+    def _without_image_token(self, request: TurnRequest) -> TurnRequest:
+        """As in TRL's own generation. A sampled one would have no image, and the loss could not be computed."""
+        token = getattr(self._trainer.model.config, "image_token_id", None)
+        if token is None:
+            return request
+        return replace(
+            request, settings=replace(request.settings, logit_bias={**request.settings.logit_bias, token: -100})
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from eval_protocol.environments._images import image_part
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow, InputMetadata, Message
 from eval_protocol.models._row import digest
@@ -14,7 +15,7 @@ from eval_protocol.rollouts import SingleTurnRolloutProcessor
 from eval_protocol.runner._cases import Case
 from eval_protocol.runner._dataset import Dataset
 from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.training._images import data_url, pictures_in, urls_in
+from eval_protocol.training._images import pictures_in, urls_in
 
 _KEY = "ep_row"
 
@@ -44,7 +45,7 @@ def _content(content: Any) -> Any:
     if not isinstance(content, list):
         return content
     return [
-        {"type": "image_url", "image_url": {"url": data_url(part["image"])}}
+        image_part(part["image"])
         if part.get("image")
         else {name: value for name, value in part.items() if value is not None}
         for part in content

@@ -1,6 +1,6 @@
-"""The tiny learning run, as a script for other environments: `python -m tests.training.learn FOLDER URL SETTINGS`.
+"""The tiny learning run, as a script for other environments: `python -m tests.training.learn FOLDER SOURCE SETTINGS`.
 
-The URL "none" plays the game in this process. What happened is written to FOLDER/result.json.
+SOURCE, the keywords that name the OpenEnv server, and SETTINGS are JSON. The log goes to FOLDER/result.json.
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.training.tiny import grpo, rewards, write_word_model
 
 
-def learn(folder, url, **changes):
+def learn(folder, source, **changes):
     from datasets import Dataset
 
     from eval_protocol.pytest.integrations.openenv_trl import create_openenv_rollout_func
@@ -23,12 +23,12 @@ def learn(folder, url, **changes):
             None,
             lambda observation, step, history: observation.text,
             lambda text: {"message": text},
-            env_base_url=url,
             completion_params={"max_tokens": 1},
+            **source,
         ),
         "reward_funcs": lambda step_rewards, **kwargs: [sum(steps) for steps in step_rewards],
     }
-    defaults = {"per_device_train_batch_size": 32, "num_generations": 8, "max_steps": 50}
+    defaults = {"per_device_train_batch_size": 32, "num_generations": 8, "max_steps": 45}
     trainer = grpo(write_word_model(folder / "model"), folder / "output", arguments, **defaults | changes)
     trainer.train()
     return trainer
@@ -36,5 +36,5 @@ def learn(folder, url, **changes):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    trainer = learn(folder, sys.argv[2], **json.loads(sys.argv[3]))
+    trainer = learn(folder, json.loads(sys.argv[2]), **json.loads(sys.argv[3]))
     (folder / "result.json").write_text(json.dumps({"rewards": rewards(trainer), "log": trainer.state.log_history}))

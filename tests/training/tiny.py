@@ -1,8 +1,10 @@
 """A model small enough to learn in seconds, and the colour game that it learns: left for red, right for blue."""
 
 import random
+from types import SimpleNamespace
 
 from eval_protocol import EvaluationRow, InputMetadata, evaluation_test
+from eval_protocol.dataset_logger import logger_for
 from eval_protocol.rollouts import BackoffConfig, EnvironmentRolloutProcessor, ExceptionHandlerConfig
 
 ANSWERS = {"red": "left", "blue": "right"}
@@ -40,7 +42,6 @@ def settings(output_dir, **changes):
         "output_dir": str(output_dir),
         "use_cpu": True,
         "bf16": False,
-        "gradient_checkpointing": False,
         "per_device_train_batch_size": 8,
         "num_generations": 4,
         "max_completion_length": 48,
@@ -100,3 +101,28 @@ def colour_eval(scorer=total_reward, environment=Colours, **changes):
         "exception_handler_config": NO_RETRIES,
     }
     return evaluation_test(**arguments | changes)(scorer)
+
+
+def stored(kind="training"):
+    """The newest experiment of this kind in the test's store, and its rows."""
+    logger_for().flush()
+    store = logger_for().store
+    experiment = next(found for found in store.list_experiments() if found.kind == kind)
+    return experiment, list(store.iter_rows(experiment.experiment_id))
+
+
+def fresh_logprobs(model, prompt, completion, temperature, **images):
+    import torch
+
+    with torch.no_grad():
+        logits = model(input_ids=torch.tensor([prompt + completion]), **images).logits[0, len(prompt) - 1 : -1]
+    return (logits / temperature).log_softmax(-1).gather(1, torch.tensor(completion)[:, None])[:, 0].tolist()
+
+
+def sampled_only(values, mask):
+    return [value for value, counts in zip(values, mask, strict=True) if counts]
+
+
+def episodes(batch):
+    """A rollout function's result, episode by episode."""
+    return [SimpleNamespace(**dict(zip(batch, values, strict=True))) for values in zip(*batch.values(), strict=True)]

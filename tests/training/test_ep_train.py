@@ -1,0 +1,128 @@
+"""`ep train`, from the command line to an adapter that `hf/` loads."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+from safetensors.torch import load_file
+
+from eval_protocol import EvaluationRow, InputMetadata, Message
+from eval_protocol.cli import main
+from eval_protocol.dataset_logger import logger_for
+from eval_protocol.training._holdout import hold_out
+
+EVAL_FILE = """
+from eval_protocol import evaluation_test
+from eval_protocol.rollouts import EnvironmentRolloutProcessor
+from tests.training.tiny import Colours, numbered_rows
+
+shared = dict(
+    input_rows=[numbered_rows(60)],
+    completion_params=[{"model": "openai/gpt-4o", "api_key": "sk-not-for-training", "max_tokens": 1}],
+    rollout_processor=EnvironmentRolloutProcessor(Colours),
+    passed_threshold=0.99,
+)
+
+@evaluation_test(**shared)
+def test_colours(row):
+    return row.get_total_reward()
+
+@evaluation_test(**shared, mode="groupwise")
+def test_ranked(rows):
+    assert len(rows) > 1
+    return [row.get_total_reward() - rows[0].get_total_reward() for row in rows]
+
+@evaluation_test(**shared)
+def test_broken(row):
+    raise KeyError("verdict")
+"""
+
+
+@pytest.fixture
+def ep_train(word_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "colour_evals.py").write_text(EVAL_FILE)
+
+    def run(arguments, test="test_colours", model=word_model):
+        command = ["train", f"colour_evals.py::{test}", "--model", model, "--set", "learning_rate=5e-3"]
+        return CliRunner().invoke(main, [*command, *arguments.split()], catch_exceptions=False)
+
+    return run
+
+
+def test_it_trains_and_shows_a_gain_on_rows_that_it_never_trained_on(ep_train, tmp_path, db_path):
+    result = ep_train("--steps 20 --holdout 20 --set per_device_train_batch_size=32 --set loss_type=dr_grpo")
+    assert result.exit_code == 0, result.output
+    assert "Better: " in result.stdout
+    assert "Step 20/20: reward" in result.stderr
+    adapter, store = tmp_path / "adapters" / "test_colours", logger_for().store
+    assert f"hf/{adapter}" in result.stdout
+    after, training, before = store.list_experiments()
+    assert (after.model, training.kind, before.status) == (f"hf/{adapter}", "training", "finished")
+    assert before.summary.score < 0.3 < 0.7 < after.summary.score
+    held, trained, again = (
+        {row.row_id for row in store.iter_scores(e.experiment_id)} for e in (before, training, after)
+    )
+    assert (len(held), len(trained), held & trained, again) == (20, 40, set(), held)
+    assert "sk-not-for-training" not in (adapter / "ep_train.json").read_text()
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(ep_train, tmp_path):
+    whole = json.loads(ep_train("--steps 4 --output whole --json").stdout)
+    first = json.loads(ep_train("--steps 2 --output parts --json").stdout)
+    (tmp_path / "parts" / "checkpoint-3").mkdir()
+    resumed = ep_train("--steps 4 --output parts --resume --json")
+    report = json.loads(resumed.stdout)
+    assert "Resuming from step 2." in resumed.stderr
+    assert (report["steps"], report["curve"], report["before"]) == (4, whole["curve"], first["before"])
+    rows = logger_for().store.iter_rows(report["training_experiments"][1])
+    assert {row.execution_metadata.training.step for row in rows} == {3, 4}
+    ends = [load_file(tmp_path / name / "adapter_model.safetensors") for name in ("whole", "parts")]
+    assert all(ends[0][name].allclose(ends[1][name], atol=1e-6) and ends[0][name].any() for name in ends[0])
+
+    (tmp_path / "parts" / "adapter_model.safetensors").unlink()
+    assert "Step 4 has been reached already" in ep_train("--steps 4 --output parts --resume").stderr
+    assert "holds an earlier run" in ep_train("--output parts").stderr
+    assert "Changed: the held-out rows" in ep_train("--output parts --resume --holdout 5").stderr
+    assert "is an adapter" in ep_train("", model="parts").stderr
+
+
+def test_a_groupwise_eval_ranks_the_base_model_against_the_adapter(ep_train):
+    report = json.loads(ep_train("--steps 1 --json", test="test_ranked").stdout)
+    assert (report["before"]["summary"]["score"], report["comparison"]["questions"]) == (0, 12)
+
+
+def test_an_eval_that_does_not_work_stops_it_before_training(ep_train):
+    result = ep_train("", test="test_broken")
+    assert (result.exit_code, "KeyError" in result.stderr, "Step" in result.stderr) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--set learning_rat=1", "Did you mean learning_rate?"),
+        ("--set num_generations=5", "GRPOConfig refuses these settings"),
+        ("--set beta", "expected key=value"),
+        ("--set output_dir=x", "with --output"),
+        ("--lora rank=4", "LoraConfig has no such setting"),
+        ("--holdout 0", "At least 2 are needed"),
+        ("--holdout 59", "A step takes 2 prompts, and only 1 rows"),
+        ("--resume", "nothing to resume"),
+        ("--case 3", "has 1 test cases"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_work(ep_train, arguments, message):
+    result = ep_train(arguments)
+    assert result.exit_code != 0
+    assert message in result.stderr
+    assert logger_for().store.list_experiments() == []
+
+
+def test_rows_that_ask_the_same_stay_on_one_side_whatever_their_order():
+    rows = [
+        EvaluationRow(messages=[Message(role="user", content=str(n % 10))], input_metadata=InputMetadata(row_id=str(n)))
+        for n in range(30)
+    ]
+    train, held = ({row.messages[0].text for row in part} for part in hold_out(rows, 0.3, prompt_is_task=True))
+    assert (len(train), len(held), train & held) == (7, 3, set())
+    assert {row.messages[0].text for row in hold_out(rows[::-1], 3, prompt_is_task=True)[1]} == held
