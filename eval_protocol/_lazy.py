@@ -4,6 +4,8 @@ import importlib
 import sys
 from types import ModuleType
 
+from eval_protocol._collector import fewer_collections
+
 
 def export_lazily(package: str, sources: dict[str, list[str]]) -> None:
     """Give `package` the names that `sources` lists under each module."""
@@ -13,7 +15,8 @@ def export_lazily(package: str, sources: dict[str, list[str]]) -> None:
         def __getattr__(self, name: str) -> object:
             if name not in homes:
                 raise AttributeError(f"module {package!r} has no attribute {name!r}")
-            value = vars(self)[name] = getattr(importlib.import_module(homes[name]), name)
+            with fewer_collections():
+                value = vars(self)[name] = getattr(importlib.import_module(homes[name]), name)
             return value
 
         def __setattr__(self, name: str, value: object) -> None:

@@ -1,5 +1,6 @@
 """Secrets stop at the request: parameters are redacted by name, and error text by the values seen so far."""
 
+import functools
 import inspect
 import re
 from collections.abc import Mapping
@@ -25,7 +26,12 @@ _known: frozenset[str] = frozenset()
 
 
 def is_secret_name(name: object) -> bool:
-    return _SECRET_NAME.search(str(name)) is not None
+    return _is_secret_name(str(name))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
 
 
 def remember(secret: str) -> None:
@@ -40,7 +46,7 @@ def scrub(text: str) -> str:
     """`text` without any remembered secret, and without the credentials of its URLs."""
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, REDACTED)
-    if "://" in text:
+    if "://" in text and ("@" in text or "=" in text):
         text = _URL_QUERY_SECRET.sub(rf"\1{REDACTED}", _URL_USER.sub(REDACTED, text))
     return text
 
@@ -51,6 +57,10 @@ def redact(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _redact_entry(name: object, value: Any) -> Any:
+    if isinstance(value, str):
+        return _hide(value, True) if is_secret_name(name) else scrub(value) if "://" in value else value
+    if value is None or isinstance(value, int | float):
+        return value
     if isinstance(value, Mapping):
         # A gateway may take its key in a header of any name, so no header's value is kept.
         if str(name).lower().endswith("headers"):
@@ -58,11 +68,7 @@ def _redact_entry(name: object, value: Any) -> Any:
         return redact(value)
     if isinstance(value, list | tuple):
         return [_redact_entry(name, item) for item in value]
-    if not isinstance(value, str):
-        return value if value is None or isinstance(value, int | float) else _describe(name, value)
-    if is_secret_name(name):
-        return _hide(value, True)
-    return scrub(value) if "://" in value else value
+    return _describe(name, value)
 
 
 def _describe(name: object, value: object) -> str:

@@ -21,8 +21,11 @@ def _is_eval(function: object) -> bool:
     return inspect.isfunction(function) and hasattr(function, "__ep_params__")
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     _flags.add_flags(parser)
+    # pytest rewrites the asserts of any package that has a plugin. Where it cannot cache the result, as in most
+    # containers, that would compile all of ours again in every run. It has no public way to opt out.
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("eval_protocol")
 
 
 def pytest_configure(config: pytest.Config) -> None:

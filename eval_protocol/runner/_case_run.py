@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
+from eval_protocol._collector import fewer_collections
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import ConfigurationError, StoreError
 from eval_protocol.models import CompletionParams
@@ -47,7 +48,8 @@ async def run_case(
     """`evaluation` already has the settings applied. A failed gate is a result; only what prevents a verdict raises."""
     arguments = {**fixtures, **case.kwargs}
     scorer = Scorer(evaluation, arguments)
-    prepared = prepare(evaluation, case, settings)
+    with fewer_collections():
+        prepared = prepare(evaluation, case, settings)
     tracks = prepared.tracks
     baselines = [find_baseline(settings.baseline, track.experiment) if settings.baseline else None for track in tracks]
     if settings.save_baseline:
@@ -55,6 +57,7 @@ async def run_case(
     results: list[ExperimentResult] = []
     stopped = None
     async with AsyncExitStack() as cleanups:
+        cleanups.enter_context(fewer_collections())
         if settings.ray is not None:
             from eval_protocol.runner._ray import move_to_ray
 
