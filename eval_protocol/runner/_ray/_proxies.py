@@ -75,7 +75,7 @@ def _most_in_flight(evaluation: Evaluation, rolls_out: bool, scores: bool) -> in
 
 
 def _summary(pool: Pool) -> str:
-    lost = f" {pool.lost} were lost on the way, and their rows were run again." if pool.lost else ""
+    lost = f" Workers lost: {pool.lost}. What they held was run again." if pool.lost else ""
     return f"Ray: {min(pool.started, pool.size)} of {pool.size} workers started.{lost}"
 
 

@@ -21,7 +21,7 @@ from typing import Any
 from eval_protocol._optional import require
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import CompletionParams
+from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies._providers import PROVIDERS
 from eval_protocol.rollouts import NoOpRolloutProcessor
 from eval_protocol.runner._evaluation import Evaluation
@@ -63,7 +63,8 @@ def work_for_ray(
     return Work(override(evaluation, input_dataset="on the driver", **unused), members, arguments or {})
 
 
-def _scored_on_the_driver(row: object) -> None: ...
+def _scored_on_the_driver(row: EvaluationRow) -> EvaluationRow:
+    return row
 
 
 def _cloudpickle() -> Any:

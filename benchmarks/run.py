@@ -1,0 +1,147 @@
+"""The benchmarks, as a Markdown table: `make benchmark`, or `make benchmark PARTS="peers ray"`. Needs Linux.
+
+The table's parts run in a network namespace with nothing but loopback. The exit status is 1 when a target is missed.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+from functools import partial
+
+from benchmarks import harness
+from benchmarks.harness import HERE, median, python_of
+from tests.support.loopback import loopback_only
+
+OURS = python_of("ours")
+PEERS = {
+    "eval-protocol 0.3.33": (python_of("upstream"), "sums.py"),
+    "Inspect 0.3.298": (python_of("inspect"), "sums_inspect.py"),
+    "pydantic-evals 2.82": (python_of("pydantic-evals"), "sums_pydantic_evals.py"),
+    "bare aiohttp": (OURS, "bare.py"),
+}
+# These print reports of their own, and run only when they are named.
+SCRIPTS = ("store", "viewer", "grpo_rollouts", "statistics_simulation")
+
+
+def ours(server, workload, rows, **options):
+    return harness.run(server, OURS, workload, rows, stores=True, **options)
+
+
+def _against_peers(server, work, rows, targets, repeats):
+    """Ours runs before and after each peer, so that a change in the machine's load falls on both."""
+    own, others = [ours(server, "sums.py", rows)], {}
+    for name, (python, workload) in PEERS.items():
+        others[name] = median([harness.run(server, python, workload, rows) for _ in range(repeats.get(name, 3))])
+        own.append(ours(server, "sums.py", rows))
+    cost = median(own)
+    yield work, f"{cost.seconds:.2f} s, {cost.megabytes:.0f} MB", "", None
+    for name, other in others.items():
+        ratio, target = other.seconds / cost.seconds, targets.get(name)
+        verdict = f"{ratio:.1f}x ours" if ratio > 1 else f"ours takes {1 / ratio:.1f}x"
+        figures = f"{other.seconds:.2f} s, {other.megabytes:.0f} MB: {verdict}"
+        yield f"... {name}", figures, f"{target}x" if target else "", ratio >= target if target else None
+
+
+def peers(server):
+    targets = {"eval-protocol 0.3.33": 10, "Inspect 0.3.298": 15, "pydantic-evals 2.82": 2}
+    once = {"eval-protocol 0.3.33": 1, "Inspect 0.3.298": 1}
+    yield from _against_peers(server, "2,000 one-turn rows, 64 at once", 2000, targets, once)
+
+
+def startup(server):
+    yield from _against_peers(server, "One row", 1, {"eval-protocol 0.3.33": 8}, {"Inspect 0.3.298": 1})
+
+
+def plugin(server):
+    with harness.scratch() as folder:
+        (folder / "test_plain.py").write_text("def test_plain():\n    pass\n")
+        time = lambda *flags: harness.measure([OURS, "-m", "pytest", "-q", *flags], folder).seconds  # noqa: E731
+        added = statistics.median(time() - time("-p", "no:eval_protocol") for _ in range(21))
+    yield "The plugin, in a pytest run with no evals", f"adds {added * 1000:.0f} ms", "under 30 ms", added < 0.03
+
+
+def latency(server):
+    cost = ours(server, "sums.py", 20_000, at_once=512, latency=0.5)
+    share = 20_000 / 512 * 0.5 / cost.seconds
+    figures = f"{cost.seconds:.1f} s: {share:.0%} of the ideal throughput"
+    yield "20,000 rows, 512 at once, 0.5 s a reply", figures, "85%", share >= 0.85
+
+
+def scale(server):
+    """Start-up is taken off, since it would flatter the larger run."""
+    start, small, large = (ours(server, "sums.py", rows) for rows in (1, 10_000, 100_000))
+    each_small, each_large = (small.seconds - start.seconds) / 10, (large.seconds - start.seconds) / 100
+    change = each_large / each_small - 1
+    yield "10,000 rows from a JSONL file", f"{each_small:.2f} ms a row, {small.megabytes:.0f} MB", "", None
+    figures = f"{each_large:.2f} ms a row ({change:+.0%}), {large.megabytes:.0f} MB"
+    yield "100,000 rows", figures, "within 20%, under 300 MB", change <= 0.2 and large.megabytes < 300
+
+
+def episodes(server):
+    """A reply takes longer than the store gathers writes, so every turn is committed."""
+    start, written = ours(server, "episodes.py", 1), []
+    for turns in (10, 100):
+        cost = ours(server, "episodes.py", 6400 // turns, turns=turns, latency=0.05)
+        written.append((cost.bytes_written - start.bytes_written) / 6400)
+        figures = f"{(cost.cpu - start.cpu) / 6.4:.2f} ms of CPU and {written[-1] / 1000:.1f} kB written a turn"
+        target = ("", None) if turns == 10 else ("bytes a turn do not grow", written[1] <= 1.2 * written[0])
+        yield f"Episodes of {turns} turns", figures, *target
+
+
+def echo(server):
+    from tests.support.openenv_server import serve_command
+
+    app = "from tests.support.openenv_server import echo_app; app = echo_app(sessions=64)"
+    serving = f"{app}; import uvicorn; uvicorn.run(app, port={{port}}, log_level='error')"
+    with serve_command([sys.executable, "-c", serving]) as url:
+        per_step = []
+        for play in (partial(ours, server, "episodes.py"), partial(harness.run, server, OURS, "bare.py")):
+            start = median([play(1, ECHO_URL=url) for _ in range(3)])
+            cost = median([play(200, turns=20, at_once=16, ECHO_URL=url) for _ in range(3)])
+            per_step.append(((cost.seconds - start.seconds) / 4, (cost.cpu - start.cpu) / 4))
+    for unit, own, bare in zip(("", " of the client's CPU"), *per_step, strict=True):
+        figures = f"{own:.2f} ms{unit}; a bare loop {bare:.2f} ms: {own / bare:.1f}x"
+        yield "A step of OpenEnv Echo, 16 episodes at once", figures, "at most 2x", own <= 2 * bare
+
+
+def ray(server):
+    """In the development environment, which has Ray. Starting the cluster is part of the time."""
+    flags = ["--ep-ray", "local", "--ep-ray-workers"]
+    one, two = (harness.run(server, sys.executable, "cpu_bound.py", 240, flags=[*flags, n], stores=True) for n in "12")
+    ratio = one.seconds / two.seconds
+    figures = f"{one.seconds:.1f} s on one worker, {two.seconds:.1f} s on two: {ratio:.2f}x"
+    yield "240 rows with a CPU-bound scorer, on Ray", figures, "1.6x", ratio >= 1.6
+
+
+PARTS = {part.__name__: part for part in (peers, startup, plugin, latency, scale, episodes, echo, ray)}
+
+
+def print_table(names):
+    print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, load {os.getloadavg()[0]:.1f} at the start\n")
+    print("| Work | Result | Target | Met |\n|---|---|---|---|", flush=True)
+    missed = False
+    with harness.scripted_server() as server:
+        for name in names:
+            for work, figures, target, met in PARTS[name](server):
+                print(
+                    f"| {work} | {figures} | {target} | {'' if met is None else 'yes' if met else 'no'} |", flush=True
+                )
+                missed |= met is False
+    return missed
+
+
+def main(names):
+    if unknown := [name for name in names if name not in (*PARTS, *SCRIPTS)]:
+        sys.exit(f"There is no part named {unknown[0]}. The parts are: {', '.join([*PARTS, *SCRIPTS])}.")
+    failed = 0
+    if parts := [name for name in names or PARTS if name in PARTS]:
+        table = f"from benchmarks.run import print_table; raise SystemExit(print_table({parts}))"
+        failed = subprocess.call(loopback_only([sys.executable, "-c", table]))
+    for name in filter(SCRIPTS.__contains__, names):
+        failed |= subprocess.call([sys.executable, HERE / f"{name}.py"])
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
