@@ -1,6 +1,5 @@
 """Reading the store for many clients at once, with bounded time and memory."""
 
-import functools
 import queue
 import sqlite3
 import threading
@@ -15,7 +14,7 @@ from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.dataset_logger._database import Handle
 from eval_protocol.dataset_logger._sql import Connection
 from eval_protocol.exceptions import DeadlineExceededError
-from eval_protocol.runner._tally import _VARYING
+from eval_protocol.runner._tally import cause_kind
 
 _T = TypeVar("_T")
 
@@ -31,16 +30,10 @@ _CHANGES = {
 }
 
 
-@functools.lru_cache(maxsize=1024)
-def cause_kind(cause: str | None) -> str | None:
-    """What causes have in common when they differ only in request ids and the like."""
-    return cause and _VARYING.sub("#", " ".join(cause.split()))
-
-
 def _prepare(db: Connection) -> None:
     # JSON may spell half a surrogate pair, which SQLite extracts as bytes that are not UTF-8.
     db.text_factory = lambda raw: raw.decode(errors="replace")
-    db.create_function("cause_kind", 1, cause_kind, deterministic=True)
+    db.create_function("cause_kind", 1, lambda cause: cause and cause_kind(cause), deterministic=True)
 
 
 def last_change(db: Connection) -> int:

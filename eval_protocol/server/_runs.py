@@ -5,7 +5,8 @@ from collections import Counter
 
 from eval_protocol.dataset_logger._sql import Connection
 from eval_protocol.models import Experiment
-from eval_protocol.server._reader import Reader, cause_kind
+from eval_protocol.runner._tally import cause_kind
+from eval_protocol.server._reader import Reader
 from eval_protocol.server._shapes import Bin, Breakdown, Cause, EvalName, Progress, RunPage
 
 _MOST_EXACT_BINS = 12
@@ -55,7 +56,7 @@ def breakdown(db: Connection, run: str) -> Breakdown:
     query = """SELECT cause, count(*) FROM rollouts
         WHERE experiment_id = ? AND outcome != 'scored' AND cause IS NOT NULL GROUP BY outcome, cause"""
     counts: Counter[str] = Counter()
-    examples: dict[str | None, str] = {}
+    examples: dict[str, str] = {}
     for cause, count in db.execute(query, (run,)):
         counts[examples.setdefault(cause_kind(cause), cause)] += count
     causes = [Cause(cause=cause, count=count) for cause, count in counts.most_common(_MOST_CAUSES)]

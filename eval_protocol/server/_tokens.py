@@ -10,6 +10,7 @@ from eval_protocol.server._shapes import Token, Tokens
 from eval_protocol.tokens import Sample, row_to_samples
 
 _FILE = "tokenizer.json"
+_LONGEST_CHARACTER = 4
 
 
 def token_view(row: EvaluationRow) -> Tokens:
@@ -57,10 +58,17 @@ def _pieces(ids: Sequence[int], tokenizer: Any) -> list[str | None]:
     """Each id's text. A character that spans several ids belongs to the last of them."""
     if tokenizer is None or not all(0 <= token < tokenizer.get_vocab_size() for token in (min(ids), max(ids))):
         return [None] * len(ids)
-    from tokenizers.decoders import DecodeStream
-
-    stream = DecodeStream(skip_special_tokens=False)
-    return [stream.step(tokenizer, token) or "" for token in ids]
+    decode = functools.partial(tokenizer.decode, skip_special_tokens=False)
+    pieces: list[str | None] = []
+    # Some tokenizers drop the space before a text's first word, so each piece is decoded after the one before it.
+    context = start = 0
+    for end in range(1, len(ids) + 1):
+        piece = decode(ids[context:end])[len(decode(ids[context:start])) :]
+        unfinished = piece.endswith("\N{REPLACEMENT CHARACTER}") and end - start < _LONGEST_CHARACTER
+        pieces.append("" if unfinished else piece)
+        if not unfinished:
+            context, start = start, end
+    return pieces
 
 
 def _tokens(sample: Sample, tokenizer: Any) -> list[Token]:

@@ -1,5 +1,6 @@
 import { CircleAlert, SearchX } from "lucide-react";
-import { Link, Route, Switch, useLocation } from "wouter";
+import { Link, Route, Switch } from "wouter";
+import { usePathname } from "wouter/use-browser-location";
 import { Shell } from "./components/Shell";
 import { Boundary, Empty } from "./components/States";
 import { CompareView } from "./views/CompareView";
@@ -15,19 +16,27 @@ const broken = (
   </Empty>
 );
 
-/** The router decodes a path but for its reserved characters, which an id may hold too. */
-const decode = (part: string) => part.replace(/%(2[346BCF]|3[ABDF]|40)/gi, decodeURIComponent);
-
 export function App() {
-  const [path] = useLocation();
+  const path = usePathname();
+  // The router decodes only some characters of a parameter, and an id may hold any.
+  const [first = "", second] = path
+    .split("/")
+    .slice(2)
+    .map((part) => new URLSearchParams(`id=${part}`).get("id") ?? "");
   return (
     <Shell>
       <Boundary key={path} fallback={broken}>
         <Switch>
           <Route path="/" component={RunsView} />
-          <Route path="/runs/:id">{({ id }) => <RunView id={decode(id)} />}</Route>
-          <Route path="/rows/:id">{({ id }) => <RowView id={decode(id)} />}</Route>
-          <Route path="/compare/:a?/:b?">{({ a, b }) => <CompareView a={a && decode(a)} b={b && decode(b)} />}</Route>
+          <Route path="/runs/:id">
+            <RunView id={first} />
+          </Route>
+          <Route path="/rows/:id">
+            <RowView id={first} />
+          </Route>
+          <Route path="/compare/:a?/:b?">
+            <CompareView a={first || undefined} b={second} />
+          </Route>
           <Route path="/table" component={TableView} />
           <Route path="/pivot" component={PivotView} />
           <Route>

@@ -1,7 +1,7 @@
 import { Area, CartesianGrid, ComposedChart, Line, ReferenceLine, Tooltip, XAxis, YAxis } from "recharts";
 import type { Step } from "../api/types";
 import { count, mean, percent, plural, range } from "../lib/format";
-import { AXIS, GRID, SIZE, VALUE_AXIS, valueDomain } from "./axes";
+import { AXIS, GRID, roundTicks, SIZE, VALUE_AXIS, valueDomain } from "./axes";
 
 interface Props {
   height: number;
@@ -51,7 +51,7 @@ export default function StepChart({ steps, measure, chosen, onPick }: Props) {
         type="number"
         domain={["dataMin", "dataMax"]}
         allowDecimals={false}
-        tickCount={9}
+        ticks={roundTicks(steps[0]?.step ?? 0, steps.at(-1)?.step ?? 0)}
         height={22}
         padding={{ left: 8 }}
       />

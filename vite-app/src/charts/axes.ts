@@ -14,3 +14,11 @@ export function valueDomain(values: (number | null | undefined)[]): [number, num
 /** An error bar's two arms. */
 export const arms = (value: number, low?: number | null, high?: number | null) =>
   low == null || high == null ? undefined : [Math.max(0, value - low), Math.max(0, high - value)];
+
+/** At most ten round whole numbers from `first` to `last`. */
+export function roundTicks(first: number, last: number): number[] {
+  const unit = 10 ** Math.floor(Math.log10(Math.max(1, (last - first) / 10)));
+  const gap = [1, 2, 5].map((factor) => factor * unit).find((size) => (last - first) / size < 10) ?? 10 * unit;
+  const start = Math.ceil(first / gap);
+  return Array.from({ length: Math.floor(last / gap) - start + 1 }, (_, index) => (start + index) * gap);
+}

@@ -1,5 +1,7 @@
 import { type ComponentType, lazy, Suspense } from "react";
 
+import { Boundary } from "../components/States";
+
 const COLOURS = 8;
 
 export const seriesColour = (index: number) => `var(--series-${index % COLOURS})`;
@@ -22,9 +24,11 @@ function deferred<Props extends { height: number }>(load: () => Promise<{ defaul
   const Chart = lazy(load);
   return (props: Props) => (
     <div className="chart num" style={{ height: props.height }}>
-      <Suspense>
-        <Chart {...props} />
-      </Suspense>
+      <Boundary fallback={<p className="faint">The chart could not be loaded. Reload the page to try again.</p>}>
+        <Suspense>
+          <Chart {...props} />
+        </Suspense>
+      </Boundary>
     </div>
   );
 }

@@ -22,7 +22,9 @@ function ScorePanel({ run, progress }: Props) {
   const final = run.status === "finished";
   const method = final && run.aggregation_method !== "mean" ? ` (${run.aggregation_method})` : "";
   return (
-    <Panel title={final ? `Score${method}` : "Mean score so far"}>
+    <Panel
+      title={run.kind === "training" ? "Mean reward over all steps" : final ? `Score${method}` : "Mean score so far"}
+    >
       <div className="figure num">
         {mean(summary?.score)}
         {summary?.ci_low != null && <small>95% interval {range(summary.ci_low, summary.ci_high)}</small>}

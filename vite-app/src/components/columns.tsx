@@ -42,8 +42,12 @@ export function Answer({ rows }: { rows: RowSummary[] }) {
   const { text: answer, times, kinds } = commonest(answers);
   return (
     <span className="inline">
-      {rows.some((row) => row.truncated) && <Scissors className="warn" aria-label="Truncated" role="img" />}
-      {text(answer, "clip")}
+      {rows.some((row) => row.truncated) && (
+        <Scissors className="warn" role="img">
+          <title>Truncated by a limit on tokens, steps or time</title>
+        </Scissors>
+      )}
+      {answer.trim() ? text(answer, "clip") : rows.some((row) => row.turns) && <span className="faint">No text</span>}
       {kinds > 1 ? (
         <span className="sub" title={`${kinds - 1} other answers`}>
           +{kinds - 1}
@@ -99,16 +103,18 @@ function Reason({ group, row, fold }: Line) {
   return shown.cause ? text(shown.cause, "bad") : text(shown.reason, "muted");
 }
 
+/** Advantages are usually in standard deviations, and one scale lets groups be compared. */
+const FULL_BAR = 2.5;
+
 function Advantage({ group, row, fold }: Line) {
   if (fold) return group.flat && <span className="badge warn">No variance</span>;
   if (row.advantage === null) return <span className="faint">{MISSING}</span>;
-  const largest = Math.max(1, ...group.rows.map((item) => Math.abs(item.advantage ?? 0)));
   return (
     <span className="inline num">
       <span className="advantage">
         <span
           className={row.advantage > 0 ? "good" : "bad"}
-          style={{ width: `${(50 * Math.abs(row.advantage)) / largest}%` }}
+          style={{ width: `${50 * Math.min(1, Math.abs(row.advantage) / FULL_BAR)}%` }}
         />
       </span>
       <span className="right" style={{ width: 46 }}>

@@ -14,6 +14,8 @@ export function useKeys(handlers: Record<string, (() => void) | undefined>) {
     const handler = handlers[event.key];
     if (!handler || isTaken(event)) return;
     event.preventDefault();
+    // A button that was clicked earlier would otherwise take the Enter that is meant for the list.
+    if (event.target instanceof HTMLElement && event.target.matches("a, button, input")) event.target.blur();
     handler();
   });
   useEffect(() => {

@@ -1,4 +1,5 @@
-import { useSearchParams } from "wouter";
+// The router's own hooks decode an address before it is parsed, which garbles a `%` or `#` in an id or a search.
+import { navigate, useSearch } from "wouter/use-browser-location";
 
 export type Params = Record<string, string | number | boolean | null | undefined>;
 
@@ -15,11 +16,10 @@ export const compareUrl = (a: string, b: string) => `/compare/${encodeURICompone
 
 /** A view's state lives in its address. `push` makes a change one that the Back button undoes. */
 export function useUrlState() {
-  const [search, setSearch] = useSearchParams();
-  const state: Record<string, string | undefined> = Object.fromEntries(search);
+  const state: Record<string, string | undefined> = Object.fromEntries(new URLSearchParams(useSearch()));
   function update(changes: Params, { push = false } = {}) {
     const current = Object.fromEntries(new URLSearchParams(location.search));
-    setSearch(new URLSearchParams(withParams("", { ...current, ...changes })), { replace: !push });
+    navigate(withParams(location.pathname, { ...current, ...changes }), { replace: !push });
   }
   return [state, update] as const;
 }

@@ -63,6 +63,8 @@ function Reader({ detail, onSibling }: { detail: RowDetail } & Pick<Props, "onSi
   const scroller = useRef<HTMLDivElement>(null);
   const following = useRef(false);
   const length = detail.row.messages?.length;
+  // So that the arrow keys and the space bar scroll it.
+  useEffect(() => scroller.current?.focus({ preventScroll: true }), []);
   // A reader who has scrolled to the end of a growing transcript stays at its end.
   useEffect(() => {
     if (length && following.current) scroller.current?.scrollTo({ top: scroller.current.scrollHeight });
@@ -71,6 +73,7 @@ function Reader({ detail, onSibling }: { detail: RowDetail } & Pick<Props, "onSi
     <div
       className="scroll"
       ref={scroller}
+      tabIndex={-1}
       onScroll={({ currentTarget: box }) => {
         following.current = box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_THE_END;
       }}

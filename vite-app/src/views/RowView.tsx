@@ -1,8 +1,12 @@
 import { ChevronRight } from "lucide-react";
 import { Link, useLocation } from "wouter";
+import type { RowSummary } from "../api/types";
 import { Title } from "../components/Shell";
 import { rowUrl, runUrl, useUrlState, withParams } from "../lib/url";
 import { rowTitle, Transcript, useRow, ViewTabs } from "../transcript/Transcript";
+
+const inItsRun = ({ experiment_id, rollout_id, step, row_index }: RowSummary) =>
+  runUrl(experiment_id, { row: rollout_id, step, at: step === null ? row_index : null });
 
 /** One transcript as a page of its own. */
 export function RowView({ id }: { id: string }) {
@@ -15,7 +19,7 @@ export function RowView({ id }: { id: string }) {
       <section className="card fill reading">
         {detail && (
           <div className="toolbar" style={{ paddingLeft: 20 }}>
-            <Link href={runUrl(detail.summary.experiment_id, { step: detail.summary.step })} className="link">
+            <Link href={inItsRun(detail.summary)} className="link">
               {detail.summary.name}
             </Link>
             <ChevronRight className="faint" />
