@@ -24,6 +24,10 @@ _INTERRUPTED = ("error", "abort", "insufficient_system_resource")
 
 def wire_message(message: Message, *, with_reasoning: bool = False) -> dict[str, Any]:
     """`message` as servers accept it, even where the model's own output was not valid."""
+    # An episode sends its whole history at every turn, and nearly all of it is plain text.
+    more = message.tool_calls or message.tool_call_id or message.name or message.function_call or with_reasoning
+    if isinstance(message.content, str) and not more:
+        return {"role": message.role, "content": message.content}
     sent = message.dump_mdoel_for_chat_completion_request()
     if not message.tool_calls:
         sent.pop("tool_calls", None)

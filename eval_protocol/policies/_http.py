@@ -1,11 +1,14 @@
 """Posting JSON to a model server: one attempt, bounded in time and size, with its failures named."""
 
 import asyncio
+import contextlib
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlsplit, urlunsplit
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from eval_protocol._secrets import redact, remember, scrub
 from eval_protocol.exceptions import (
@@ -119,8 +122,10 @@ async def _read_start(response: Response) -> str:
 
 
 def _encode(body: Mapping[str, Any]) -> bytes:
+    with contextlib.suppress(PydanticSerializationError):  # The quick way refuses half a surrogate pair.
+        return to_json(body)
     try:
-        return well_formed(json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))).encode()
+        return well_formed(json.dumps(body, ensure_ascii=False)).encode()
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(f"The request cannot be written as JSON: {error}", permanent=True) from None
 

@@ -121,7 +121,9 @@ async def test_the_users_own_client_carries_the_request(model_server):
 
 
 LOOPS = """
-import asyncio, sys, threading
+import asyncio, atexit, sys, threading
+loops = [asyncio.new_event_loop(), asyncio.new_event_loop()]
+atexit.register(lambda: [loop.close() for loop in loops])
 from eval_protocol.models import Message
 from eval_protocol.policies import create_policy
 
@@ -129,8 +131,7 @@ policy = create_policy({"model": "openai/x", "base_url": sys.argv[1]})
 ask = lambda: policy.complete([Message(role="user", content="1+2")])
 asyncio.run(ask())
 asyncio.run(ask())
-for _ in range(2):
-    by_hand = asyncio.new_event_loop()
+for by_hand in loops:
     by_hand.run_until_complete(ask())
     if sys.argv[2] == "close":
         by_hand.close()

@@ -137,4 +137,4 @@ async def test_a_reply_that_declares_100_mb_is_not_read(model_server, params):
 
 async def test_a_parameter_that_is_not_json(model_server):
     with pytest.raises(exceptions.InvalidArgumentError, match="JSON"):
-        await ask(model_server.params(stop={"a set"}))
+        await ask(model_server.params(stop=object()))

@@ -8,7 +8,6 @@ import threading
 
 import pytest
 import torch
-import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -17,7 +16,13 @@ from eval_protocol.models import Message
 from eval_protocol.policies import create_policy
 from tests.policies.asking import ADD_TOOL, ask, user
 from tests.policies.short_formats import Step
-from tests.support.tiny_model import TOOL_TEMPLATE, tiny_tokenizer, write_tiny_adapter, write_tiny_model
+from tests.support.tiny_model import (
+    TOOL_TEMPLATE,
+    tiny_tokenizer,
+    write_tiny_adapter,
+    write_tiny_model,
+    write_tiny_vision_model,
+)
 
 
 def greedy(folder, **more):
@@ -151,6 +156,13 @@ async def test_weights_under_the_wrong_names_are_refused(tiny, tmp_path, file):
         await ask(greedy(tmp_path))
 
 
+async def test_loading_prints_nothing(tmp_path, capfd):
+    folder = write_tiny_model(tmp_path)
+    capfd.readouterr()
+    await ask(greedy(folder))
+    assert capfd.readouterr() == ("", "")
+
+
 async def test_what_cannot_be_loaded_says_why(tiny, tmp_path, monkeypatch):
     with pytest.raises(exceptions.ConfigurationError, match="no folder"):
         create_policy(greedy(tmp_path / "missing"))
@@ -183,29 +195,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(tiny, params):
         create_policy(greedy(tiny, **params))
 
 
-def write_vision_model(folder):
-    tokenizer = tiny_tokenizer(words=["<image>"])
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.LlavaConfig(
-        vision_config=transformers.CLIPVisionConfig(image_size=16, patch_size=8, **sizes),
-        text_config=transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes),
-        image_token_index=len(tokenizer) - 1,
-    )
-    torch.manual_seed(0)
-    transformers.LlavaForConditionalGeneration(config).save_pretrained(folder)
-    transformers.LlavaProcessor(
-        transformers.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=16),
-        tokenizer,
-        patch_size=8,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-        chat_template="{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}",
-    ).save_pretrained(folder)
-    return folder
-
-
 async def test_a_vision_model_sees_the_image(tmp_path):
-    policy = create_policy(greedy(write_vision_model(tmp_path), logprobs=True))
+    policy = create_policy(greedy(write_tiny_vision_model(tmp_path), logprobs=True))
     contents = ["What?", picture("red"), picture("blue"), picture("red")]
     text, red, blue, red_again = await asyncio.gather(*(policy.complete(user(content)) for content in contents))
     assert red.message == red_again.message != blue.message

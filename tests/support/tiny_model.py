@@ -11,6 +11,7 @@ TOOL_TEMPLATE = (
     "<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+VISION_TEMPLATE = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
 
 
 def tiny_tokenizer(*, words=(), chat_template=CHAT_TEMPLATE):
@@ -62,4 +63,30 @@ def write_tiny_adapter(folder, base, *, seed=0):
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         get_peft_model(AutoModelForCausalLM.from_pretrained(base), config).save_pretrained(folder)
+    return str(folder)
+
+
+def write_tiny_vision_model(folder, *, chat_template=VISION_TEMPLATE):
+    """A random LLaVA, for which any image is four `<image>` tokens."""
+    import torch
+    import transformers
+
+    tokenizer = tiny_tokenizer(words=["<image>"])
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(image_size=16, patch_size=8, **sizes),
+        text_config=transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.2, **sizes),
+        image_token_index=len(tokenizer) - 1,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.LlavaForConditionalGeneration(config).save_pretrained(folder)
+    transformers.LlavaProcessor(
+        transformers.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=16),
+        tokenizer,
+        patch_size=8,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=chat_template,
+    ).save_pretrained(folder)
     return str(folder)

@@ -1,5 +1,7 @@
 """Loading a Hub model, a folder or a LoRA adapter. Weights that do not fit are an error, never left random."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -20,11 +22,23 @@ class Loaded(NamedTuple):
 
 def load(source: ModelSource) -> Loaded:
     try:
-        return _load(source)
+        with _without_weights_bar():
+            return _load(source)
     except ConfigurationError:
         raise
     except Exception as error:
         raise ConfigurationError(scrub(f"hf/{source.name} cannot be loaded: {error}")) from error
+
+
+@contextmanager
+def _without_weights_bar() -> Iterator[None]:
+    """It would show under every failed test. The Hub's download bars are its own, and stay."""
+    set_hook = getattr(transformers.utils.logging, "set_tqdm_hook", lambda _: None)  # Early 5.x releases lack it.
+    previous = set_hook(lambda make_bar, arguments, options: make_bar(*arguments, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_hook(previous)
 
 
 def _load(source: ModelSource) -> Loaded:
