@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import transformers
 from datasets import Dataset
 from PIL import Image
 
@@ -12,7 +11,7 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.pytest.integrations.openenv_trl import create_openenv_rollout_func
 from eval_protocol.rollouts import EnvironmentRolloutProcessor
 from eval_protocol.training import prepare_training
-from tests.support.tiny_model import tiny_tokenizer
+from tests.support.tiny_model import write_tiny_vision_model
 from tests.training.tiny import Colours, colour_eval, first_batch, grpo, stored
 
 TEMPLATE = (
@@ -24,24 +23,7 @@ TEMPLATE = (
 
 @pytest.fixture(scope="module")
 def vision_model(tmp_path_factory):
-    folder, tokenizer = tmp_path_factory.mktemp("vision"), tiny_tokenizer(words=["<image>"])
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.LlavaConfig(
-        vision_config=transformers.CLIPVisionConfig(image_size=16, patch_size=8, **sizes),
-        text_config=transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.2, **sizes),
-        image_token_index=len(tokenizer) - 1,
-    )
-    torch.manual_seed(0)
-    transformers.LlavaForConditionalGeneration(config).save_pretrained(folder)
-    transformers.LlavaProcessor(
-        transformers.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=16),
-        tokenizer,
-        patch_size=8,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-        chat_template=TEMPLATE,
-    ).save_pretrained(folder)
-    return str(folder)
+    return str(write_tiny_vision_model(tmp_path_factory.mktemp("vision"), chat_template=TEMPLATE))
 
 
 def picture(colour):
