@@ -51,7 +51,7 @@ class ChatPolicy(ABC):
             if clash := next((name for name in ("response_format", "structured_outputs") if name in request), None):
                 raise ConfigurationError(f"completion_params has {clash}, and the eval has a constraint. Keep one.")
             request |= self._constraint_fields(constraint)
-        turn = self._read(await self._send(request))
+        turn = self._read(await self._send(request), constrained=constraint is not None)
         if not turn.message.tool_calls:
             self._check_options(turn)
             if constraint:
@@ -61,8 +61,8 @@ class ChatPolicy(ABC):
     def _constraint_fields(self, constraint: Constraint) -> dict[str, Any]:
         return {"response_format": response_format(constraint)}
 
-    def _read(self, body: dict[str, Any]) -> Turn:
-        turn = read_turn(body, self._server)
+    def _read(self, body: dict[str, Any], *, constrained: bool) -> Turn:
+        turn = read_turn(body, self._server, constrained=constrained)
         reported = getattr(turn.usage, "cost", None)
         cost = cost_of(turn.usage, self._given_prices, reported, self._listed_prices)
         return replace(turn, cost=cost) if cost else turn

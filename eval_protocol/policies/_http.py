@@ -130,6 +130,12 @@ def _encode(body: Mapping[str, Any]) -> bytes:
         raise InvalidArgumentError(f"The request cannot be written as JSON: {error}", permanent=True) from None
 
 
+class _Headers(dict[str, str]):
+    def __repr__(self) -> str:
+        """pytest prints a function's arguments in a traceback."""
+        return f"<headers: {', '.join(self)}>"
+
+
 def _headers(address: Address, extra: object) -> dict[str, str]:
     if not isinstance(extra, Mapping):
         raise ConfigurationError(f"extra_headers must be a dict, not {type(extra).__name__}.")
@@ -144,4 +150,4 @@ def _headers(address: Address, extra: object) -> dict[str, str]:
             raise ConfigurationError(f"The {name!r} header holds a line break or a character outside ASCII.")
     if "authorization" in headers and urlsplit(address.url).username is not None:
         raise ConfigurationError("base_url holds a user name, and a key is given too. Only one can be sent.")
-    return headers
+    return _Headers(headers)

@@ -104,6 +104,7 @@ async def test_a_dead_address_is_named_without_its_credentials(params, dead_url)
         await ask(params | {"base_url": f"{dead_url}?key=in-the-query"})
     assert f"{dead_url}/chat/completions?key=[redacted]" in str(caught.value)
     assert not caught.value.permanent
+    assert f"Bearer {KEY[:5]}" not in str(caught.getrepr(funcargs=True, truncate_args=False, chain=False))
 
 
 async def test_a_redirect_is_not_followed(model_server, params):

@@ -120,6 +120,22 @@ async def test_running_out_of_memory_shrinks_the_batch_and_can_be_retried(tiny, 
     assert [turn.finish_reason for turn in second] == ["length"] * 4
 
 
+async def test_a_panic_fails_the_request_and_the_model_goes_on(tiny, before_each_pass):
+    class Panic(BaseException):
+        pass
+
+    panics = [Panic()]
+
+    def panic_once(_):
+        if panics:
+            raise panics.pop()
+
+    before_each_pass(panic_once)
+    with pytest.raises(exceptions.InternalError, match="Panic"):
+        await ask(greedy(tiny, timeout=60))
+    assert (await ask(greedy(tiny, timeout=60))).finish_reason == "length"
+
+
 async def test_a_model_with_a_tool_template_makes_calls(tmp_path):
     call = '<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>'
     folder = write_tiny_model(tmp_path, words=[call], chat_template=TOOL_TEMPLATE)

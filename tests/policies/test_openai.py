@@ -180,6 +180,7 @@ async def test_constraints_travel_as_response_format(model_server):
         ("openai", STEP, '{"dir', "length", '{"dir'),
         ("vllm", CHOICE, "up it is", "stop", None),
         ("vllm", CHOICE, "Hel", "length", None),
+        ("vllm", Constraint(regex="<think>.+</think>up"), "<think>a</think>up", "stop", "<think>a</think>up"),
         ("vllm", CHOICE, "do", "length", "do"),
     ],
 )

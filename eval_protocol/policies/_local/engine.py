@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from eval_protocol._optional import require
-from eval_protocol.exceptions import ResourceExhaustedError
+from eval_protocol.exceptions import InternalError, ResourceExhaustedError
 from eval_protocol.policies._local.settings import Sampled, SampleRequest
 from eval_protocol.policies._local.source import ModelSource
 from eval_protocol.policies._policy import Turn
@@ -70,7 +70,7 @@ class Engine:
                     return
             try:
                 self._advance(*(self._ready or self._load()))
-            except Exception as error:  # noqa: BLE001 - handed to the rollouts, which would otherwise wait for ever
+            except BaseException as error:  # noqa: BLE001 - handed to the rollouts, which would otherwise wait for ever
                 self._fail_all(error)
 
     def _load(self) -> "tuple[Loaded, Sampler]":
@@ -91,7 +91,7 @@ class Engine:
             job = self._arrived.popleft()
             try:
                 self._running.append((job, sampler.add(job.prepare(loaded))))
-            except Exception as error:  # noqa: BLE001 - one bad request is its own rollout's failure
+            except BaseException as error:  # noqa: BLE001 - one bad request is its own rollout's failure
                 _settle(job, error)
         for job, sequence in self._running:
             sequence.abandoned = job.result.cancelled()
@@ -101,7 +101,7 @@ class Engine:
                 _settle(job, sequence.error or job.finish(loaded, sequence.request, sequence.sampled))
         self._running = [(job, sequence) for job, sequence in self._running if not sequence.ended]
 
-    def _fail_all(self, error: Exception) -> None:
+    def _fail_all(self, error: BaseException) -> None:
         jobs, self._running = [job for job, _ in self._running], []
         if self._ready is None:
             jobs = [self._arrived.popleft() for _ in range(len(self._arrived))]
@@ -126,12 +126,13 @@ def release_latest_model() -> None:
     _latest.clear()
 
 
-def _settle(job: Job, outcome: Turn | Exception) -> None:
+def _settle(job: Job, outcome: Turn | BaseException) -> None:
     with contextlib.suppress(InvalidStateError):  # It was cancelled.
-        if isinstance(outcome, Exception):
-            job.result.set_exception(outcome)
-        else:
+        if isinstance(outcome, Turn):
             job.result.set_result(outcome)
+        else:
+            # A panic in a tokenizer's Rust code is no Exception, and a rollout would not catch it.
+            job.result.set_exception(outcome if isinstance(outcome, Exception) else InternalError(repr(outcome)))
 
 
 @atexit.register
