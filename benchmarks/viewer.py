@@ -1,6 +1,6 @@
 """The viewer on a million rows: `python -m benchmarks.viewer [STORE]`. Needs Chromium on PATH.
 
-The store (about 3 GB) is built on first use and kept. Timings are medians, over HTTP, from `ep logs` in its own process.
+The store (about 3 GB) is built on first use and kept. Timings are medians, from `ep logs` in its own process.
 """
 
 import json

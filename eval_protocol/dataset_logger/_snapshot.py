@@ -157,11 +157,15 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
 
 def _growth(row: EvaluationRow) -> Growth:
     replies = row.get_assistant_messages()
-    answer = bindable(replies[-1].text[:PREVIEW_CHARS]) if replies else ""
+    answer = bindable((replies[-1].text or _calls_text(replies[-1]))[:PREVIEW_CHARS]) if replies else ""
     if (usage := row.execution_metadata.usage) is None:
         return Growth(len(row.messages), len(replies), None, None, None, answer)
     tokens = _integer(usage.prompt_tokens), _integer(usage.completion_tokens), _integer(usage.total_tokens)
     return Growth(len(row.messages), len(replies), *tokens, answer)
+
+
+def _calls_text(message: Message) -> str:
+    return " ".join(f"{call.function.name}({call.function.arguments})" for call in message.tool_calls or ())
 
 
 def valid_metrics(result: EvaluateResult) -> dict[str, float]:

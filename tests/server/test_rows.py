@@ -98,6 +98,13 @@ def test_any_text_and_any_number_reach_the_page_as_strict_json(store, client):
         assert strict(path)
 
 
+def test_a_reply_that_only_calls_a_tool_is_listed_by_its_call(store, get):
+    row = make_row(start_run(store))
+    row.messages[-1] = Message(role="assistant", tool_calls=[{"function": {"name": "refund", "arguments": "{}"}}])
+    write(store, row)
+    assert get("rows")["rows"][0]["answer"] == "refund({})"
+
+
 def test_a_running_transcript_grows_by_turn(store, get):
     row = make_row(start_run(store), 0, None)
     for turn in range(1, 4):

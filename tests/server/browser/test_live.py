@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from eval_protocol.models import Message
 from tests.server.browser.test_views import lines, panel, transcript
-from tests.server.support import add_run, make_row, start_run, write
+from tests.server.support import Viewer, add_run, make_row, start_run, write
 from tests.support.model_server import add_numbers, last_text
 
 pytestmark = pytest.mark.real
@@ -115,3 +115,13 @@ def test_a_deleted_run_leaves_the_page(page, store):
     expect(lines(page)).to_have_count(1)
     store.delete_experiment("run")
     expect(page.get_by_text("No run matches 'run'")).to_be_visible()
+
+
+def test_the_printed_link_with_its_token_opens_a_live_page(browser, db_path, store):
+    with Viewer(db_path, "--token", "a-token-that-is-long-enough") as viewer, browser.new_context() as context:
+        page = context.new_page()
+        page.goto(viewer.link)
+        expect(page.get_by_text("Live", exact=True)).to_be_visible()
+        assert page.url == f"{viewer.url}/"
+        add_run(store, "run", [1])
+        expect(lines(page)).to_have_count(1)

@@ -104,7 +104,9 @@ export function Grid<T extends RowData>(props: GridProps<T>) {
   });
   const table = useTable({ features, columns: definitions, data, getRowId: ({ index }) => String(index) });
   const rows = table.getRowModel().rowsById;
-  const style = { "--columns": columns.map((column) => column.width).join(" "), "--row": `${rowHeight}px` };
+  const tracks = columns.map((column) => column.width).join(" ");
+  const least = `calc(${tracks.match(/\d+px/g)?.join(" + ")} + 12px)`;
+  const style = { "--columns": tracks, "--least": least, "--row": `${rowHeight}px` };
 
   return (
     <>

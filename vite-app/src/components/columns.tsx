@@ -18,8 +18,8 @@ export interface Line {
   member?: number;
 }
 
-export const text = (value: string | null | undefined, className?: string) => (
-  <span className={className} title={value ?? undefined}>
+export const text = (value: string | null | undefined, tone = "") => (
+  <span className={`clip ${tone}`} title={value ?? undefined}>
     {value}
   </span>
 );
@@ -47,7 +47,7 @@ export function Answer({ rows }: { rows: RowSummary[] }) {
           <title>Truncated by a limit on tokens, steps or time</title>
         </Scissors>
       )}
-      {answer.trim() ? text(answer, "clip") : rows.some((row) => row.turns) && <span className="faint">No text</span>}
+      {answer.trim() ? text(answer) : rows.some((row) => row.turns) && <span className="faint">No text</span>}
       {kinds > 1 ? (
         <span className="sub" title={`${kinds - 1} other answers`}>
           +{kinds - 1}
@@ -91,7 +91,7 @@ function Question({ row, fold, member }: Line) {
           {fold.open ? <ChevronDown /> : <ChevronRight />}
         </button>
       )}
-      {text(row.question, "clip")}
+      {text(row.question)}
     </span>
   );
 }
@@ -132,6 +132,11 @@ const index: Column<Line> = {
   cell: ({ row, member }) =>
     member === undefined && row.row_index !== null && <span className="faint">{row.row_index + 1}</span>,
 };
+const rowId: Column<Line> = {
+  title: "Row id",
+  width: "minmax(90px, 0.9fr)",
+  cell: ({ row, member }) => member === undefined && text(row.row_id),
+};
 const run: Column<Line> = {
   title: "Run",
   width: "minmax(140px, 1.5fr)",
@@ -171,9 +176,22 @@ const tokens = measure("Tokens", "total_tokens", (value) => count(Math.round(val
 const time = measure("Time", "duration", duration);
 const unsorted = (column: Column<Line>) => ({ ...column, sort: undefined });
 
+const distinct = (values: unknown[]) => new Set(values).size;
+
+/** Columns that take up room only once the rows give them something to say. */
+export const OPTIONAL: Record<string, (rows: RowSummary[]) => boolean> = {
+  // An environment often opens every episode with the same words.
+  "Row id": (rows) => 2 * distinct(rows.map((row) => row.question)) <= distinct(rows.map((row) => row.row_id)),
+  Expected: (rows) => rows.some((row) => row.expected),
+  Reason: (rows) => rows.some((row) => row.reason ?? row.cause),
+  Turns: (rows) => rows.some((row) => (row.turns ?? 0) > 1),
+  Tokens: (rows) => rows.some((row) => row.total_tokens !== null),
+  Time: (rows) => rows.some((row) => row.duration !== null),
+};
+
 export const COLUMNS = {
-  rows: [index, result(96), question, answer, expected, reason, turns, tokens, time],
-  questions: [index, result(150), unsorted(question), unsorted(answer), expected, reason, turns, tokens, time],
+  rows: [index, result(96), rowId, question, answer, expected, reason, turns, tokens, time],
+  questions: [index, result(150), rowId, unsorted(question), unsorted(answer), expected, reason, turns, tokens, time],
   everyRun: [run, result(96), question, answer, expected, reason, tokens, time],
   trainingRows: [step, result(96), advantage, question, answer, reason, turns, tokens],
   trainingGroups: [{ ...result(170), title: "Reward" }, advantage, question, answer, reason, turns, tokens].map(

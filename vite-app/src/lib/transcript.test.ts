@@ -19,6 +19,18 @@ test("a result that no call waits for is still shown", () => {
   expect(turns.slice(1).map((turn) => turn.message.content)).toEqual(["second", "stray"]);
 });
 
+test("only the reply to an action counts as an observation", () => {
+  const user: Message = { role: "user", content: "text" };
+  const acts: Message = { role: "assistant", content: "", control_plane_step: { observation: {} } };
+  expect(toTurns([user, acts, user, asks(), user]).map((turn) => turn.observed)).toEqual([
+    false,
+    false,
+    true,
+    false,
+    false,
+  ]);
+});
+
 test.each([
   ["<think>hm</think>\n42", "hm", "42"],
   ["<think>cut off", "cut off", ""],

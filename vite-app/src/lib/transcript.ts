@@ -2,6 +2,8 @@ import type { Message, ToolCall } from "../api/types";
 
 export interface Turn {
   message: Message;
+  /** An environment wrote it, in reply to an action. */
+  observed: boolean;
   calls: { call: ToolCall; result?: Message }[];
 }
 
@@ -15,7 +17,8 @@ export function toTurns(messages: Message[]): Turn[] {
       waiting.result = message;
     } else {
       const legacy = message.function_call ? [{ type: "function" as const, function: message.function_call }] : [];
-      turns.push({ message, calls: (message.tool_calls ?? legacy).map((call) => ({ call })) });
+      const observed = message.role === "user" && turns.at(-1)?.message.control_plane_step?.observation != null;
+      turns.push({ message, observed, calls: (message.tool_calls ?? legacy).map((call) => ({ call })) });
     }
   }
   return turns;

@@ -1,4 +1,4 @@
-import { Bot, ChevronRight, CornerDownRight, type LucideIcon, Settings2, User, Wrench } from "lucide-react";
+import { Bot, ChevronRight, CornerDownRight, Gamepad2, type LucideIcon, Settings2, User, Wrench } from "lucide-react";
 import { lazy, type ReactNode, Suspense, useState } from "react";
 import type { Message } from "../api/types";
 import { Boundary } from "../components/States";
@@ -44,10 +44,10 @@ function Content({ content, style }: { content: Message["content"]; style: Style
   );
 }
 
-export function Fold({ label, children }: { label: string; children: ReactNode }) {
+export function Fold({ label, aside = false, children }: { label: string; aside?: boolean; children: ReactNode }) {
   const [open, setOpen] = useState(false);
   return (
-    <details className="fold" onToggle={(event) => setOpen(event.currentTarget.open)}>
+    <details className={aside ? "fold aside" : "fold"} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
         <ChevronRight />
         <span className="clip">{label}</span>
@@ -93,10 +93,11 @@ function StepMarks({ step }: { step: NonNullable<Message["control_plane_step"]> 
   );
 }
 
-function TurnView({ turn: { message, calls }, plain }: { turn: Turn; plain: boolean }) {
+function TurnView({ turn: { message, observed, calls }, plain }: { turn: Turn; plain: boolean }) {
   const { role, control_plane_step: step } = message;
-  const Icon = ICONS.get(role) ?? Settings2;
-  const style = role === "tool" ? "code" : plain ? "verbatim" : "markdown";
+  const Icon = observed ? Gamepad2 : (ICONS.get(role) ?? Settings2);
+  // Boards and trees line up only in a fixed-width font.
+  const style = role === "tool" || observed ? "code" : plain ? "verbatim" : "markdown";
   const inline =
     role === "assistant" && !plain && typeof message.content === "string" ? splitReasoning(message.content) : null;
   const content = inline ? inline.answer : message.content;
@@ -108,6 +109,7 @@ function TurnView({ turn: { message, calls }, plain }: { turn: Turn; plain: bool
       <Icon />
       <header>
         <h3>{role.charAt(0).toUpperCase() + role.slice(1)}</h3>
+        {observed && <span className="faint">from the environment</span>}
         {message.name && <span className="faint clip">{message.name}</span>}
         {step && <StepMarks step={step} />}
       </header>
@@ -123,7 +125,7 @@ function TurnView({ turn: { message, calls }, plain }: { turn: Turn; plain: bool
           <Call key={index} {...call} />
         ))}
         {step && (step.action ?? step.observation ?? step.info) != null && (
-          <Fold label="Action and observation">
+          <Fold label="Action and observation" aside>
             <pre>{asText({ action: step.action, observation: step.observation, info: step.info ?? undefined })}</pre>
           </Fold>
         )}

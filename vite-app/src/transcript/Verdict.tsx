@@ -28,7 +28,8 @@ function explain({ summary, row }: RowDetail): [string, ReactNode][] {
       name,
       <Fragment key={name}>
         <ScoreBadge value={value} />
-        &ensp;{metric.reason}
+
+        {metric.reason}
       </Fragment>,
     ]);
   }
@@ -41,57 +42,53 @@ function explain({ summary, row }: RowDetail): [string, ReactNode][] {
   return lines;
 }
 
+function Siblings({ detail: { summary, siblings }, onSibling }: Props) {
+  if (siblings.length < 2) return <Result row={summary} />;
+  return (
+    <div className="siblings">
+      {siblings.map((sibling) => (
+        <button
+          key={sibling.rollout_id}
+          type="button"
+          title={sibling.rollout_id}
+          aria-pressed={sibling.rollout_id === summary.rollout_id}
+          onClick={() => onSibling(sibling)}
+        >
+          <Result row={sibling} />
+        </button>
+      ))}
+    </div>
+  );
+}
+
 /** How the rollout was scored and why, above its messages. */
 export function Verdict({ detail, onSibling }: Props) {
   const { summary, row, siblings } = detail;
-  const lines = explain(detail);
   const usage = row.execution_metadata?.usage;
   const cost = row.execution_metadata?.cost_metrics?.total_cost_dollar;
   return (
     <section className="verdict" aria-label="Result">
-      <div className="inline wrap">
-        {siblings.length > 1 ? (
-          <div className="siblings">
-            <span className="muted">{summary.step === null ? "Repeats" : "Group"}&ensp;</span>
-            {siblings.map((sibling, index) => (
-              <button
-                key={sibling.rollout_id}
-                type="button"
-                title={`Rollout ${index + 1} of ${siblings.length}`}
-                aria-pressed={sibling.rollout_id === summary.rollout_id}
-                onClick={() => onSibling(sibling)}
-              >
-                <Result row={sibling} />
-              </button>
-            ))}
-          </div>
-        ) : (
-          <span className="inline">
-            <span className="muted">Score</span>
-            <Result row={summary} />
-          </span>
-        )}
-        {summary.truncated && <span className="badge warn">Truncated</span>}
-        <span className="grow" />
-        <Facts
-          facts={[
-            ["Advantage", summary.advantage !== null && signed(summary.advantage)],
-            ["Tokens", usage && `${count(usage.prompt_tokens)} in, ${count(usage.completion_tokens)} out`],
-            ["Cost", cost != null && `$${Number(cost).toPrecision(2)}`],
-            ["Time", summary.duration !== null && duration(summary.duration)],
-          ]}
-        />
-      </div>
-      {lines.length > 0 && (
-        <dl>
-          {lines.map(([label, value], index) => (
-            <Fragment key={index}>
-              <dt>{label}</dt>
-              <dd>{value}</dd>
-            </Fragment>
-          ))}
-        </dl>
-      )}
+      <dl>
+        <dt>{siblings.length < 2 ? "Score" : summary.step === null ? "Repeats" : "Group"}</dt>
+        <dd className="wrap">
+          <Siblings detail={detail} onSibling={onSibling} />
+          {summary.truncated && <span className="badge warn">Truncated</span>}
+          <Facts
+            facts={[
+              ["Advantage", summary.advantage !== null && signed(summary.advantage)],
+              ["Tokens", usage && `${count(usage.prompt_tokens)} in, ${count(usage.completion_tokens)} out`],
+              ["Cost", cost != null && `$${Number(cost).toPrecision(2)}`],
+              ["Time", summary.duration !== null && duration(summary.duration)],
+            ]}
+          />
+        </dd>
+        {explain(detail).map(([label, value], index) => (
+          <Fragment key={index}>
+            <dt>{label}</dt>
+            <dd>{value}</dd>
+          </Fragment>
+        ))}
+      </dl>
     </section>
   );
 }

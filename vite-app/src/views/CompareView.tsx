@@ -88,7 +88,7 @@ function Side({ side, run, value }: { side: string; run: Experiment; value: numb
 
 function Result({ a, b }: { a: string; b: string }) {
   const path = compareUrl(a, b).slice(1);
-  const topics = [`run:${a}`, `run:${b}`];
+  const topics = ["runs", `run:${a}`, `run:${b}`];
   return (
     <Loaded query={useApi<Comparison>(topics, path)}>
       {(comparison) => (

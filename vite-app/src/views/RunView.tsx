@@ -47,7 +47,7 @@ function Heading({ run }: { run: Experiment }) {
             </span>
           )}
           {settings && (
-            <span style={{ maxWidth: 420 }} title={settings}>
+            <span className="shrinks" title={settings}>
               <SlidersHorizontal />
               <span className="clip">{settings}</span>
             </span>
