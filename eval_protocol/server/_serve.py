@@ -1,5 +1,6 @@
 """Starting the server."""
 
+import asyncio
 import errno
 import logging
 import os
@@ -60,8 +61,14 @@ def serve_logs(
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=1,
         )
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run(sockets=[listener])
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A request that is cut off by Ctrl+C needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def token_for(host: str, given: str | None) -> str | None:

@@ -126,7 +126,7 @@ function Advantage({ group, row, fold }: Line) {
 
 const index: Column<Line> = {
   title: "#",
-  width: "64px",
+  width: "70px",
   sort: "index",
   right: true,
   cell: ({ row, member }) =>
