@@ -93,7 +93,7 @@ def _snapshot(row: EvaluationRow) -> Snapshot:
         rollout_id=bindable(execution.rollout_id),
         experiment_id=_name(execution.experiment_id),
         columns=columns,
-        growth=_growth(row),
+        growth=_growth(row, _count_turns(row.messages)),
         data=row.to_json(),
         text=None if columns.outcome == "running" else _searched_text(row, columns),
         from_an_eval=row.eval_metadata is not None and "experiment_id" in execution.model_fields_set,
@@ -103,9 +103,12 @@ def _snapshot(row: EvaluationRow) -> Snapshot:
     )
 
 
-def take_progress(row: EvaluationRow, first_new_message: int) -> Progress:
-    new = enumerate(row.messages[first_new_message:], first_new_message)
-    return Progress({position: message.to_json() for position, message in new}, _growth(row))
+def take_progress(row: EvaluationRow, first_new_message: int, earlier: Growth) -> Progress:
+    new = row.messages[first_new_message:]
+    # Counting on from the last time keeps a turn's cost the same however long the episode is.
+    follows = earlier.message_count == first_new_message
+    turns = earlier.turns + _count_turns(new) if follows else _count_turns(row.messages)
+    return Progress({at: message.to_json() for at, message in enumerate(new, first_new_message)}, _growth(row, turns))
 
 
 def bindable(value: object) -> str:
@@ -155,13 +158,17 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
     )
 
 
-def _growth(row: EvaluationRow) -> Growth:
-    replies = row.get_assistant_messages()
-    answer = bindable((replies[-1].text or _calls_text(replies[-1]))[:PREVIEW_CHARS]) if replies else ""
+def _count_turns(messages: list[Message]) -> int:
+    return [message.role for message in messages].count("assistant")
+
+
+def _growth(row: EvaluationRow, turns: int) -> Growth:
+    reply = row.last_assistant_message() if turns else None
+    answer = bindable((reply.text or _calls_text(reply))[:PREVIEW_CHARS]) if reply else ""
     if (usage := row.execution_metadata.usage) is None:
-        return Growth(len(row.messages), len(replies), None, None, None, answer)
+        return Growth(len(row.messages), turns, None, None, None, answer)
     tokens = _integer(usage.prompt_tokens), _integer(usage.completion_tokens), _integer(usage.total_tokens)
-    return Growth(len(row.messages), len(replies), *tokens, answer)
+    return Growth(len(row.messages), turns, *tokens, answer)
 
 
 def _calls_text(message: Message) -> str:

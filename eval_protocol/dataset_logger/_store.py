@@ -22,7 +22,7 @@ from eval_protocol.dataset_logger._reading import (
     read_rows,
     read_scores,
 )
-from eval_protocol.dataset_logger._snapshot import bindable, take_progress, take_snapshot
+from eval_protocol.dataset_logger._snapshot import Growth, bindable, take_progress, take_snapshot
 from eval_protocol.dataset_logger._sql import Connection, explained
 from eval_protocol.dataset_logger._transaction import Transaction
 from eval_protocol.dataset_logger._writer import Writer
@@ -51,7 +51,7 @@ class SqliteEvaluationRowStore:
         self._reading = Handle(self._path, writes=False)
         self._writer = Writer(self._writing, self._reading)
         self._figures = Figures()
-        self._growing: set[str] = set()
+        self._growing: dict[str, Growth] = {}
         with self._reading.transaction():
             pass
 
@@ -62,18 +62,21 @@ class SqliteEvaluationRowStore:
     def log(self, row: EvaluationRow) -> None:
         """Queue a snapshot of the row. It is committed within about 100 ms."""
         snapshot = take_snapshot(row)
-        self._growing.discard(snapshot.rollout_id)
+        self._growing.pop(snapshot.rollout_id, None)
         self._writer.add(snapshot)
 
     def log_progress(self, row: EvaluationRow, first_new_message: int) -> None:
         """Queue only a running row's messages from this index on."""
         key = bindable(row.execution_metadata.rollout_id)
-        if key in self._growing and first_new_message > 0:
-            self._writer.add((key, take_progress(row, first_new_message)))
+        if (earlier := self._growing.get(key)) and first_new_message > 0:
+            progress = take_progress(row, first_new_message, earlier)
+            self._writer.add((key, progress))
+            self._growing[key] = progress.growth
         else:
             # The first call writes the row whole, so that there is always something to append to.
-            self.log(row)
-            self._growing.add(key)
+            snapshot = take_snapshot(row)
+            self._writer.add(snapshot)
+            self._growing[key] = snapshot.growth
 
     def log_experiment(self, experiment: Experiment) -> None:
         safe = experiment.model_copy(update={"completion_params": redact(experiment.completion_params)})

@@ -5,9 +5,8 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -69,12 +68,20 @@ async def call_once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         worker.stop()
 
 
-@asynccontextmanager
-async def deadline(seconds: float | None, what: str, setting: str) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(seconds) as limit:
-            yield
-    except TimeoutError:
-        if not limit.expired():
-            raise
-        raise DeadlineExceededError(f"{what} took over {seconds:g} s. If it needs longer, raise {setting}.") from None
+class deadline:
+    """`asyncio.timeout`, with an error that names what took too long and the setting that allows more."""
+
+    def __init__(self, seconds: float | None, what: str, setting: str) -> None:
+        self._limit = asyncio.timeout(seconds)
+        self._seconds, self._what, self._setting = seconds, what, setting
+
+    async def __aenter__(self) -> None:
+        await self._limit.__aenter__()
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        try:
+            await self._limit.__aexit__(*exc_info)
+        except TimeoutError:
+            raise DeadlineExceededError(
+                f"{self._what} took over {self._seconds:g} s. If it needs longer, raise {self._setting}."
+            ) from None

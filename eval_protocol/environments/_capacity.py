@@ -86,7 +86,7 @@ class Seats:
             return
         self._starved_since = self._starved_since or time.monotonic()
         waited = time.monotonic() - self._starved_since
-        problem = f"Other clients have held every session of {self._server} for {waited:.0f} s."
+        problem = f"Other clients, or steps that hang, have held every session of {self._server} for {waited:.0f} s."
         if waited >= _GIVE_UP_AFTER_SECONDS:
             raise ResourceExhaustedError(f"{problem} Close them, or raise its max_concurrent_envs.", permanent=True)
         if waited >= _WARN_AFTER_SECONDS and not self._warned:

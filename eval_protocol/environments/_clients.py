@@ -9,6 +9,7 @@ from typing import Any
 from websockets.exceptions import ConnectionClosedOK, WebSocketException
 
 from eval_protocol._secrets import scrub
+from eval_protocol.actions._constraint import schema_problem
 from eval_protocol.environments._calls import Worker
 from eval_protocol.environments._capacity import Seats, ServerFullError, seats_at
 from eval_protocol.environments._objects import ObjectSession, descends_from
@@ -98,6 +99,19 @@ class _ClientSession(ObjectSession):
     def _unwrapped(self) -> Any:
         return self._target.async_client if descends_from(self._target, "SyncEnvClient") else self._target
 
+    async def step(self, action: Any) -> Result:
+        try:
+            return await super().step(action)
+        except UnavailableError as error:
+            # The client drops the details, and an environment that builds a bad observation gets the same code.
+            if "(VALIDATION_ERROR)" in str(error) and isinstance(action, dict) and self._adapter is None:
+                problem = (
+                    schema_problem(self.action_schema, action) if self.action_schema else "it has the wrong fields"
+                )
+                if problem:
+                    raise RefusedActionError(problem) from None
+            raise
+
     def _typed(self, action: Any) -> Any:
         action = super()._typed(action)
         return Record(action) if type(action) is dict else action
@@ -129,6 +143,4 @@ def _server_error(code: str, message: str) -> Exception:
     if code == "CAPACITY_REACHED":
         sessions = re.search(r"\d+/(\d+)", message)
         return ServerFullError(int(sessions[1]) if sessions else None)
-    if code == "VALIDATION_ERROR":
-        return RefusedActionError("The action does not fit the environment's schema.")
     return UnavailableError(f"The environment failed: {message} ({code})")

@@ -10,7 +10,7 @@ from typing import Any
 from eval_protocol.models import ChatCompletionContentPartImageParam
 
 _PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
-_BASE64_SIGNATURES = {"iVBORw0KGgo": "png", "/9j/4": "jpeg"}
+_BASE64_SIGNATURES = {"iVBORw0K": "png", "/9j/4AAQ": "jpeg", "/9j/2wBD": "jpeg"}
 _FILE_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg"}
 # A small board with three numbers a cell has the same shape as a picture.
 _SMALLEST_SIDE = 32
@@ -34,10 +34,9 @@ def image_part(image: Any) -> ChatCompletionContentPartImageParam:
 def image_url(value: Any) -> str | None:
     """The data URL of a value that is plainly a picture, or None."""
     if isinstance(value, str):
-        if value.startswith("data:image/"):
-            return value
-        kind = next((kind for start, kind in _BASE64_SIGNATURES.items() if value.startswith(start)), None)
-        return kind and f"data:image/{kind};base64,{value}"
+        if kind := _BASE64_SIGNATURES.get(value[:8]):
+            return f"data:image/{kind};base64,{value}"
+        return value if value.startswith("data:image/") else None
     if isinstance(value, bytes):
         kind = next((kind for start, kind in _FILE_SIGNATURES.items() if value.startswith(start)), None)
         return kind and f"data:image/{kind};base64,{base64.b64encode(value).decode()}"
@@ -50,6 +49,8 @@ def image_url(value: Any) -> str | None:
 
 def is_bitmap(value: Any) -> bool:
     """Whether this looks like raw pixels, which take a while to encode."""
+    if isinstance(value, (str, int, float, dict)):
+        return False
     if _is_pil_image(value):
         return True
     height, width, channels = _shape(value)

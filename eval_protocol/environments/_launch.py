@@ -32,9 +32,25 @@ _WATCHDOG = 'read _; kill -s TERM -- "-$0" 2>/dev/null'
 
 
 class LocalServer(ABC):
-    """Both `start` and `stop` may block."""
+    """`start` and `stop` may block."""
 
     url: str
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def close(self) -> None:
+        """Stop it, even if it is just being started on another thread."""
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self.stop()
+
+    def _start_unless_closed(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self.start()
 
     @abstractmethod
     def start(self) -> None: ...
@@ -50,7 +66,7 @@ class LocalServer(ABC):
         return ""
 
     async def launch(self, timeout: float) -> None:
-        await call_once(self.start)
+        await call_once(self._start_unless_closed)
         server, started = Server(self.url, None, None), time.monotonic()
         async with server.http() as http:
             while not (problem := self.failure()):
@@ -75,6 +91,7 @@ class CommandServer(LocalServer):
     """The port reaches the command as `{port}` and as the variable PORT."""
 
     def __init__(self, command: str | Sequence[Any], variables: Mapping[str, str], port: int | None = None) -> None:
+        super().__init__()
         port = port or _free_port()
         words = shlex.split(command) if isinstance(command, str) else command
         self.url = f"http://{_HOST}:{port}"
@@ -151,6 +168,7 @@ class AppServer(LocalServer):
     def __init__(self, app: Any) -> None:
         import uvicorn
 
+        super().__init__()
         port = _free_port()
         self.url = f"http://{_HOST}:{port}"
         config = uvicorn.Config(app, _HOST, port, log_config=None, access_log=False, timeout_graceful_shutdown=1)
@@ -197,7 +215,11 @@ class ProviderServer(LocalServer):
 
     _busy: ClassVar[weakref.WeakValueDictionary[int, Any]] = weakref.WeakValueDictionary()
 
-    def __init__(self, provider: Any, image: str, variables: Mapping[str, str], port: int | None) -> None:
+    def __init__(
+        self, provider: Any, image: str, variables: Mapping[str, str], port: int | None, timeout: float
+    ) -> None:
+        super().__init__()
+        self._timeout = timeout
         # A provider remembers only the last container that it started.
         self._provider = copy.copy(provider) if id(provider) in self._busy else provider
         self._busy[id(self._provider)] = self
@@ -206,6 +228,7 @@ class ProviderServer(LocalServer):
 
     def start(self) -> None:
         self.url = self._provider.start_container(self._image, **self._settings)
+        self._provider.wait_for_ready(self.url, timeout_s=self._timeout)
 
     def stop(self) -> None:
         if self._busy.pop(id(self._provider), None):

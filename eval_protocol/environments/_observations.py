@@ -1,7 +1,9 @@
 """An observation in two forms: one for the user's code to read, and JSON for the row."""
 
+import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
@@ -30,45 +32,34 @@ class Record(dict[str, Any]):
         return dict(self)
 
 
-class _Keyed:
-    """A typed observation that can also be read by key, and is otherwise itself."""
-
-    def __init__(self, original: Any) -> None:
-        self._original = original
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._original)
-
-    def __getattr__(self, name: str) -> Any:
-        return readable(getattr(self._original, name))
-
-    def __getitem__(self, key: str) -> Any:
-        return readable(dict(fields_of(self._original) or {})[key])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(fields_of(self._original) or ())
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return readable((fields_of(self._original) or {}).get(key, default))
-
-    def __eq__(self, other: object) -> bool:
-        return bool(self._original == other)
-
-    def __str__(self) -> str:
-        return str(self._original)
-
-    def __repr__(self) -> str:
-        return repr(self._original)
-
-
 def readable(value: Any) -> Any:
     """`value`, with its fields open to both `value.name` and `value["name"]`."""
     if type(value) is dict:
         return Record(value)
     if type(value) is list and value and _has_fields(value[0]):
         return [readable(item) for item in value]
-    return _Keyed(value) if _has_fields(value) and not hasattr(type(value), "__getitem__") else value
+    if not _has_fields(value) or hasattr(value, "__getitem__"):
+        return value
+    # A copy in a subclass, rather than a proxy, so that `isinstance`, `vars` and `asdict` still work on it.
+    keyed = copy.copy(value)
+    for name, item in (fields_of(value) or {}).items():
+        if (wrapped := readable(item)) is not item and name not in (getattr(value, "model_extra", None) or ()):
+            object.__setattr__(keyed, name, wrapped)
+    object.__setattr__(keyed, "__class__", _with_keys(value.__class__))
+    return keyed
+
+
+@functools.lru_cache(256)
+def _with_keys(kind: type) -> type:
+    def item(self: Any, key: str) -> Any:
+        return readable((fields_of(self) or {})[key])
+
+    def get(self: Any, key: str, default: Any = None) -> Any:
+        return readable((fields_of(self) or {}).get(key, default))
+
+    methods: dict[str, Any] = {"__getitem__": item, "get": getattr(kind, "get", get)}
+    names = {"__slots__": (), "__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    return type(kind.__name__, (kind,), methods | names)
 
 
 def _has_fields(value: Any) -> bool:
@@ -77,7 +68,7 @@ def _has_fields(value: Any) -> bool:
 
 def fields_of(value: Any) -> Mapping[str, Any] | None:
     """The named fields of a mapping, a model, a dataclass or a plain object that has no text of its own."""
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):
         return value
     if isinstance(value, BaseModel):
         return dict(BaseModel.__iter__(value))
@@ -95,9 +86,11 @@ def has_bitmap(value: Any) -> bool:
 
 def plain(value: Any, depth: int = 32) -> Any:
     """A JSON copy, with pictures as data URLs. An environment may go on changing the object that it returned."""
+    if type(value) is dict and depth:
+        return {str(name): plain(item, depth - 1) for name, item in value.items()}
     if isinstance(value, Enum):
         value = value.value
-    if value is None or isinstance(value, bool | int | float):
+    if value is None or isinstance(value, (int, float)):
         return value
     if url := image_url(value):
         return url

@@ -58,7 +58,7 @@ class ServerPool:
             await self._released.wait()
 
     async def _retire(self, task: str | None) -> None:
-        await call_once(self._servers[task][0].stop)
+        await call_once(self._servers[task][0].close)
         del self._servers[task]
 
     async def aclose(self) -> None:
@@ -81,4 +81,4 @@ def _has_died(server: LocalServer, launching: asyncio.Task[None]) -> bool:
 
 def _stop_all(servers: dict[str | None, _Entry]) -> None:
     while servers:
-        servers.popitem()[1][0].stop()
+        servers.popitem()[1][0].close()

@@ -17,6 +17,11 @@ def trim_history(text: str, previous: str | None) -> str:
     return text
 
 
+def encodable(text: str) -> str:
+    """Servers choke on half a surrogate pair, which would turn a model's odd reply into a failed episode."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -30,7 +35,7 @@ class ObservationWriter:
     def write(self, observation: Any) -> tuple[str, list[str]]:
         """The text, and the data URLs of the pictures."""
         fields = observation if isinstance(observation, dict) else {"observation": observation}
-        images = [value for value in fields.values() if _is_image(value)]
+        images = list(filter(_is_image, fields.values()))
         texts = {name: _field_text(value) for name, value in fields.items() if _is_shown(name, value)}
         lines: list[tuple[str, str]] = []
         shown = set()

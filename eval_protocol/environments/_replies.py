@@ -8,6 +8,7 @@ from typing import Any
 
 from eval_protocol.actions import ActionError, ActionFormat, Call, JsonFormat
 from eval_protocol.environments._calls import Worker
+from eval_protocol.environments._prompts import encodable
 from eval_protocol.environments._session import Session
 from eval_protocol.environments._session_tools import call_action, is_tool_style
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
@@ -48,6 +49,7 @@ class ReplyReader:
 
     async def read(self, text: str) -> Any:
         """Raises ActionError, with feedback for the model."""
+        text = encodable(text)
         action = text if self.format is None else self.format.parse(text)
         if self._parser is not None:
             action = await self._parsed(self._parser, action)
@@ -72,6 +74,8 @@ class ReplyReader:
         return action
 
     def _unformatted(self, text: str) -> Any:
+        if self._field is not None and self._is_text and not text.startswith(("{", "```")):
+            return {self._field: text}
         fenced = _FENCED.fullmatch(text)
         with suppress(ValueError, RecursionError):
             value = json.loads(fenced[1] if fenced else text)

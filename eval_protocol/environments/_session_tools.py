@@ -16,8 +16,9 @@ _FAILURES = {"timeout": DeadlineExceededError, "transport_error": UnavailableErr
 
 
 def is_tool_style(action_schema: dict[str, Any] | None) -> bool:
+    """A server may also declare OpenEnv's bare base action, and take tool calls through that."""
     fields = (action_schema or {}).get("properties", {})
-    return {"type", "tool_name", "arguments"} <= set(fields)
+    return set(fields) == {"metadata"} or ("tool_name" in fields and "call_tool" in str(fields.get("type")))
 
 
 def call_action(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -101,7 +101,7 @@ class Source:
         if self.hub_repo_id:
             image = f"registry.hf.space/{space_subdomain(self.hub_repo_id)}:latest"
         if self.provider is not None:
-            return _launch.ProviderServer(self.provider, image, variables, self.docker_port)
+            return _launch.ProviderServer(self.provider, image, variables, self.docker_port, self.startup_timeout_s)
         return _launch.DockerServer(image, variables, self.docker_port)
 
 

@@ -15,9 +15,11 @@ from eval_protocol.environments._replies import ReplyReader
 from eval_protocol.environments._seeds import Notices, reset_arguments
 from eval_protocol.environments._session import RefusedActionError, Result, Session
 from eval_protocol.environments._session_tools import SessionTools, is_tool_style, read_output
-from eval_protocol.environments._tool_calls import ToolOutput, answer, user_message
+from eval_protocol.environments._tool_calls import user_message
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import EvaluationRow, Message
+
+_NO_TOOLS = "Error: There are no tools. Reply in text."
 
 PromptBuilder = Callable[[Any, int, list[str]], Any]
 SessionOpener = Callable[[EvaluationRow, Worker, AsyncExitStack], Awaitable[Session]]
@@ -62,13 +64,14 @@ class SteppedEnvironment(Environment):
         result = await session.reset(arguments)
         if result.done:
             raise FailedPreconditionError("The environment says that the episode is over before the first action.")
+        self._has_tools = is_tool_style(session.action_schema)
         observation = await self._stored(result)
         self._check_seed(session, row, arguments, observation)
         prompt = await self._prompt(result, observation)
         if prompt is None and not any(message.role == "user" for message in row.messages):
             prompt = Message(role="user", content="Begin.")
         opening = {"messages": [prompt] if prompt else [], "observation": observation, "info": {"reset": arguments}}
-        if dialogue.action_parser is None and dialogue.action_format is None and is_tool_style(session.action_schema):
+        if dialogue.action_parser is None and dialogue.action_format is None and self._has_tools:
             self._tools = SessionTools(session, images=dialogue.images)
             return Opening(**opening, tools=await self._tools.offer(row), constraint=self._constraint(None))
         self._reader = ReplyReader(session, dialogue.action_format, dialogue.action_parser, self._worker)
@@ -95,8 +98,7 @@ class SteppedEnvironment(Environment):
         if self._tools is not None:
             return await self._tools.step(message)
         # Chat APIs refuse a history in which a tool call has no result.
-        calls = message.tool_calls or []
-        stray = answer(calls, [ToolOutput.error("There are no tools. Reply in text.")] * len(calls), images=False)
+        stray = [Message(role="tool", tool_call_id=call.id, content=_NO_TOOLS) for call in message.tool_calls or ()]
         try:
             action = await self._reader.read(message.text)
             recorded = plain(action)
@@ -139,7 +141,7 @@ class SteppedEnvironment(Environment):
         return await self._worker.call(plain, observation) if has_bitmap(observation) else plain(observation)
 
     async def _prompt(self, result: Result, observation: Any) -> Message | None:
-        if self._history and is_tool_style(self._session.action_schema):
+        if self._history and self._has_tools:
             output = read_output(observation)
             text, images = output.text, list(output.images)
         else:

@@ -17,6 +17,7 @@ from eval_protocol.environments._session import RefusedActionError, Result, Sess
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
 
 _CLOSE_SECONDS = 2.0
+_encode = json.JSONEncoder(default=plain).encode
 
 
 async def open_session(server: Server) -> Session:
@@ -69,7 +70,7 @@ class _SocketSession(Session):
             async with deadline(self._server.timeout, f"A {kind} of {name}", "request_timeout_s"):
                 # A full server says so unasked and hangs up, and what it said can still be read.
                 with suppress(ConnectionClosed):
-                    await self._socket.send(json.dumps({"type": kind, "data": data}, default=plain))
+                    await self._socket.send(_encode({"type": kind, "data": data}))
                 text = await self._socket.recv()
         except ConnectionClosed as error:
             raise UnavailableError(f"{name} closed the session during a {kind}: {error}") from None
@@ -147,7 +148,9 @@ class _HttpSession(Session):
                 "environment, so give each process a server of its own."
             )
         timeout = self._server.timeout
-        return await self._post("/step", {"action": action, "timeout_s": timeout and max(1, int(timeout))})
+        return await self._post(
+            "/step", {"action": json.loads(_encode(action)), "timeout_s": timeout and max(1, int(timeout))}
+        )
 
     async def _current_episode(self) -> Any:
         status, body = await self._request("GET", "/state")

@@ -47,8 +47,8 @@ class EpisodeProcessor(RolloutProcessor, ABC):
         async with self.create_environment(row, config) as environment:
             opening = await environment.reset(row)
             recorder.open(opening, system_prompt)
-            if system_prompt or opening.messages or opening.instructions or opening.tools:
-                config.logger.log(row)
+            if opening.messages or opening.tools:
+                recorder.log_progress(config.logger)
             play = self._play(row, config, policy, environment, opening.constraint, recorder)
             recorder.finish(await (self._play_in_time(recorder, play) if self.max_episode_seconds else play))
         execution = row.execution_metadata
@@ -78,7 +78,6 @@ class EpisodeProcessor(RolloutProcessor, ABC):
         constraint: Constraint | None,
         recorder: EpisodeRecorder,
     ) -> TerminationReason:
-        logged = 0
         options = {"constraint": constraint} if constraint else {}
         while True:
             try:
@@ -100,8 +99,7 @@ class EpisodeProcessor(RolloutProcessor, ABC):
                 return _ending(turn, step)
             if limit:
                 return limit
-            config.logger.log_progress(row, logged)
-            logged = len(row.messages)
+            recorder.log_progress(config.logger)
 
     def _limit_reached(self, recorder: EpisodeRecorder, steps: int) -> TerminationReason | None:
         if recorder.turns >= steps:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.environments import Opening, Step
 from eval_protocol.models import (
     ChatCompletionContentPartTextParam,
@@ -23,6 +24,7 @@ class EpisodeRecorder:
     def __init__(self, row: EvaluationRow) -> None:
         self._row = row
         self._seen_ids: list[int] = []
+        self._logged = 0
         self.turns = 0
         self.sampled_tokens = 0
         # A dataset may be an earlier run's export, and that run's results do not describe this episode.
@@ -81,6 +83,10 @@ class EpisodeRecorder:
         if step.observation is not None:
             self._extra()["last_observation"] = step.observation
 
+    def log_progress(self, logger: DatasetLogger) -> None:
+        logger.log_progress(self._row, self._logged)
+        self._logged = len(self._row.messages)
+
     def abandon_step(self) -> None:
         """Time ran out. If that was during a step, the reply still gets its place among the steps."""
         reply = self._row.messages[-1]
@@ -126,7 +132,11 @@ class EpisodeRecorder:
 def _add_usage(a: Usage | None, b: Usage | None) -> Usage | None:
     if a is None or b is None:
         return None
-    return Usage(**{name: getattr(a, name) + getattr(b, name) for name in Usage.model_fields})
+    return Usage(
+        prompt_tokens=a.prompt_tokens + b.prompt_tokens,
+        completion_tokens=a.completion_tokens + b.completion_tokens,
+        total_tokens=a.total_tokens + b.total_tokens,
+    )
 
 
 def _add_cost(a: CostMetrics | None, b: CostMetrics | None) -> CostMetrics | None:

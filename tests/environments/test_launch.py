@@ -22,6 +22,11 @@ SERVER = ROOT / "tests/environments/servers/task_server.py"
 COMMAND = [sys.executable, SERVER, "{port}"]
 
 
+@pytest.fixture(autouse=True)
+def _untraced_servers(monkeypatch):
+    monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+
+
 def seen(row):
     return row.execution_metadata.extra["first_observation"]
 
@@ -151,6 +156,9 @@ async def test_a_provider_runs_each_tasks_container(model_server):
             self.server = CommandServer(COMMAND, env_vars | {"API_KEY": image})
             self.server.start()
             return self.server.url
+
+        def wait_for_ready(self, base_url, timeout_s):
+            assert (base_url, timeout_s) == (self.server.url, 300)
 
         def stop_container(self):
             self.server.stop()

@@ -3,14 +3,18 @@
 import asyncio
 import random
 import re
+import signal
+import sys
 import threading
 import warnings
 from collections import Counter
+from functools import partial
 
 import cloudpickle
 import pytest
 
 from eval_protocol.actions import CallFormat, RegexFormat
+from eval_protocol.dataset_logger import logger_for
 from eval_protocol.environments import _capacity
 from eval_protocol.exceptions import (
     ConfigurationError,
@@ -20,6 +24,7 @@ from eval_protocol.exceptions import (
     UnreachableError,
 )
 from eval_protocol.models import Message, TerminationReason
+from eval_protocol.policies import create_policy
 from eval_protocol.rollouts import OpenEnvRolloutProcessor
 from tests.environments.support import (
     ListLogger,
@@ -33,6 +38,7 @@ from tests.environments.support import (
     texts,
     until,
 )
+from tests.support.evals import run_one, sums
 from tests.support.loopback import free_port
 from tests.support.model_server import completion, failure, last_text
 from tests.support.openenv_server import echo_app, serve, text_app
@@ -268,7 +274,7 @@ async def test_sessions_that_others_hold_are_waited_for_but_not_for_ever(model_s
             await other.recv()
             with monkeypatch.context() as patch:
                 patch.setattr(_capacity, "_GIVE_UP_AFTER_SECONDS", 0.05)
-                with pytest.raises(ResourceExhaustedError, match="Other clients have held every session"):
+                with pytest.raises(ResourceExhaustedError, match="have held every session"):
                     await play(OpenEnvRolloutProcessor(env_base_url=url), model_server)
             caught.clear()
             waiting = asyncio.create_task(play(OpenEnvRolloutProcessor(env_base_url=url), model_server))
@@ -426,3 +432,73 @@ async def test_the_rows_own_system_message_is_kept(echo, model_server):
 def test_settings_that_cannot_be_honoured_are_refused_by_name(settings, text):
     with pytest.raises(ConfigurationError, match=text):
         OpenEnvRolloutProcessor(**settings)
+
+
+async def test_half_a_surrogate_pair_and_a_nul_cost_no_episode(echo, model_server):
+    model_server.script = replies("a\ud83d\x00b")
+    row = await play(OpenEnvRolloutProcessor(env_base_url=echo), model_server, steps=2)
+    assert (row.get_answer(), texts(row, "user")[1]) == ("a\ud83d\x00b", "a\ufffd\x00b")
+
+
+async def test_through_a_client_too_only_a_bad_action_is_feedback(model_server):
+    from openenv.core import GenericEnvClient
+
+    model_server.script = replies("mesage", "message")
+    app = text_app(lambda memory, **_: "go", lambda memory, said: (None, 0, False))
+    processor = OpenEnvRolloutProcessor(
+        action_parser=lambda text: {text: "hi"}, env_app=app, env_client_cls=GenericEnvClient
+    )
+    with pytest.warns(UserWarning, match="does not fit"), pytest.raises(UnavailableError, match="VALIDATION_ERROR"):
+        await play(processor, model_server)
+    assert last_text(model_server.requests[1]).startswith("The action was refused")
+
+
+CTRL_C = """
+from eval_protocol import OpenEnvRolloutProcessor, evaluation_test
+from eval_protocol.utils.evaluation_row_utils import create_rows_from_indices
+
+@evaluation_test(
+    input_rows=[create_rows_from_indices(6)],
+    completion_params=[{params!r}],
+    rollout_processor=OpenEnvRolloutProcessor(env_base_url={url!r}),
+)
+def test_echo(row):
+    return 1
+"""
+
+
+async def test_ctrl_c_under_pytest_stores_the_turns_so_far(model_server, tmp_path):
+    model_server.script = lambda request: "hi" if len(request["messages"]) == 2 else asyncio.Event().wait()
+    app = echo_app(sessions=2)
+    with serve(app) as url:
+        (tmp_path / "test_echo.py").write_text(CTRL_C.format(params=model_server.params(), url=url))
+        # A shell starts its background jobs with SIGINT ignored, and their children inherit that.
+        listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        run = await asyncio.create_subprocess_exec(sys.executable, "-m", "pytest", cwd=tmp_path, preexec_fn=listen)
+        await until(lambda: len(model_server.requests) == 4)
+        run.send_signal(signal.SIGINT)
+        assert await run.wait() == pytest.ExitCode.INTERRUPTED
+        await until(lambda: app.state.sessions.open == 0)
+
+    rows = logger_for().read()
+    assert {row.get_outcome() for row in rows} == {"aborted"}
+    assert sum(row.get_steps() for row in rows) == 2
+
+
+async def test_a_policy_factory_may_give_a_policy_and_nothing_else(echo, model_server):
+    def own(model, base_url, **params):
+        return create_policy({"model": "openai/own", "base_url": base_url})
+
+    await play(OpenEnvRolloutProcessor(env_base_url=echo, policy_factory=own), model_server)
+    assert model_server.requests[0]["model"] == "own"
+    with pytest.raises(ConfigurationError, match="neither complete nor _make_llm_call"):
+        await play(OpenEnvRolloutProcessor(env_base_url=echo, policy_factory=dict), model_server)
+
+
+def test_a_dead_address_stops_a_large_run_at_once(model_server):
+    processor = OpenEnvRolloutProcessor(env_base_url=f"http://127.0.0.1:{free_port()}")
+    result = run_one(lambda row: 1, sums(5000), model_server, rollout_processor=processor)
+
+    assert not result.passed
+    assert "Cannot reach the environment" in " ".join(result.experiment.failures)
+    assert len(list(result.rows())) < 1000

@@ -4,12 +4,13 @@ import base64
 import io
 import json
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pytest
 from aiohttp import web
 from PIL import Image
+from pydantic import BaseModel
 
 from eval_protocol import scorers
 from eval_protocol.environments import _server, image_part, trim_history
@@ -211,5 +212,21 @@ def test_observations_are_read_by_attribute_and_by_key_at_any_depth():
     original = Page([Page([{"name": "a"}])])
     typed = readable(original)
     assert typed["items"][0].items[0].name == typed.get("items")[0]["items"][0]["name"] == "a"
-    assert (isinstance(typed, Page), typed == original, list(typed)) == (True, True, ["items"])
+    assert (isinstance(typed, Page), asdict(typed), list(vars(typed))) == (True, asdict(original), ["items"])
     assert (str(typed), repr(typed)) == (str(original), repr(original))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_typed_observation_of_any_kind_stays_itself():
+    @dataclass(frozen=True, slots=True)
+    class Line:
+        text: str
+
+    class Screen(BaseModel, frozen=True, extra="allow"):
+        lines: list[Line]
+        result: dict
+
+    original = Screen(lines=[Line("a")], result={"data": 1}, more={"b": 2})
+    typed = readable(original)
+    assert (typed.lines[0]["text"], typed.result.data, typed["more"].b) == ("a", 1, 2)
+    assert (typed.model_dump(), type(original), type(original.result)) == (original.model_dump(), Screen, dict)

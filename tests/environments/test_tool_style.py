@@ -92,3 +92,12 @@ async def test_a_tool_that_timed_out_in_the_server_is_a_failure(example, model_s
         await play(
             OpenEnvRolloutProcessor(env_app=create_fastapi_app(Slow, CallToolAction, CallToolObservation)), model_server
         )
+
+
+async def test_a_server_that_declares_the_bare_action_is_asked_for_tools(example, model_server):
+    from openenv.core.env_server import Action, Observation, create_fastapi_app
+
+    model_server.script = replies(calls(("refund", '{"message": "\\ud83d"}')))
+    processor = OpenEnvRolloutProcessor(env_app=create_fastapi_app(example["Shop"], Action, Observation))
+    (step,) = steps(await play(processor, model_server, customer()))
+    assert (step["action"][0]["arguments"], step["reward"]) == ({"message": "\ufffd"}, 1)

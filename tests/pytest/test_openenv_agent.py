@@ -22,7 +22,8 @@ def serve_agent(model_server, monkeypatch):
     return serve
 
 
-def test_the_example_passes_with_a_careful_agent(serve_agent):
+def test_the_example_passes_with_a_careful_agent(serve_agent, monkeypatch):
+    monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
     serve_agent(solvers.support_agent)
     (result,) = run_evaluation(load_example("agent/test_refunds.py")["test_refunds"])
 

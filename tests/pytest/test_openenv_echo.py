@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from eval_protocol import OpenEnvRolloutProcessor, evaluation_test, run_evaluation
-from tests.support.openenv_server import serve_command
+from tests.support.openenv_server import UNTRACED, serve_command
 from tests.support.side_envs import ROOT, side_python
 
 GENERATIONS = [
@@ -52,7 +52,7 @@ def echo(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("echo")
     # With uv on PATH, it would ask a package index for a lock file.
     init = [Path(python).with_name("openenv"), "init", "echo_env", "--output-dir", folder]
-    subprocess.run(init, env={**os.environ, "PATH": ""}, check=True, capture_output=True)
+    subprocess.run(init, env={**os.environ, **UNTRACED, "PATH": ""}, check=True, capture_output=True)
     command = [python, "-m", "uvicorn", "echo_env.server.app:app", "--host", "127.0.0.1", "--port", "{port}"]
     with serve_command(command, PYTHONPATH=os.pathsep.join([str(folder), str(folder / "echo_env")])) as url:
         yield SimpleNamespace(url=url, python=python, folder=folder, generation=request.param)

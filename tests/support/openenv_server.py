@@ -8,6 +8,9 @@ from types import SimpleNamespace
 
 from eval_protocol.environments._launch import AppServer, CommandServer
 
+# Coverage would follow us into servers that hold none of our code, and double the time that they take to start.
+UNTRACED = {"COVERAGE_PROCESS_CONFIG": ""}
+
 
 @contextmanager
 def _running(server):
@@ -17,7 +20,7 @@ def _running(server):
             pool.submit(asyncio.run, server.launch(180)).result()
         yield server.url
     finally:
-        server.stop()
+        server.close()
 
 
 def serve(app):
@@ -27,7 +30,7 @@ def serve(app):
 
 def serve_command(command, **variables):
     """Runs a server in a process of its own. `{port}` in the command is replaced."""
-    return _running(CommandServer(command, variables))
+    return _running(CommandServer(command, UNTRACED | variables))
 
 
 def text_app(reset, step, *, sessions=8):
