@@ -5,7 +5,7 @@ from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 
 def _plain(value: Any) -> Any:
@@ -26,6 +26,23 @@ def _jsonable(value: Any) -> Any:
     if isinstance(value, float) and value - value != 0:
         return json.dumps(value)
     return to_jsonable_python(value, fallback=_plain)
+
+
+def parse_json(text: bytes) -> Any:
+    """`json.loads`, quicker. Half a surrogate pair and very deep nesting still take the slow way."""
+    try:
+        return from_json(text)
+    except ValueError:
+        return json.loads(text)
+
+
+def dump_json(value: Any) -> str:
+    """The inverse of `parse_json`, on one line by any definition of a line."""
+    try:
+        text = to_json(value)
+    except PydanticSerializationError:
+        return json.dumps(value)
+    return text.decode() if text.isascii() else json.dumps(value)
 
 
 class Model(BaseModel):

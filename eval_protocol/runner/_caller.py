@@ -9,7 +9,10 @@ import threading
 import time
 import types
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
+
+from eval_protocol.runner._relay import Relay
 
 # SIGALRM is no use here, since scorers such as math-verify set and clear it themselves.
 _SIGNAL = getattr(signal, "SIGRTMAX", None) or getattr(signal, "SIGUSR2", None)
@@ -40,6 +43,8 @@ class Caller:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
+        self._calls = Relay(self._loop)
+        self._results: dict[asyncio.AbstractEventLoop, Relay] = {}
         self._thread = threading.current_thread()
         self._holder: tuple[_Call, float] | None = None
         self._busy = 0.0
@@ -49,7 +54,7 @@ class Caller:
         """The result of `function()`, awaited if need be. Raises Overdue once it has had `limit` seconds."""
         call = _Call(function, limit)
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.get_running_loop().create_future()
-        self._loop.call_soon_threadsafe(self._start, call, outcome)
+        self._calls.send_soon(partial(self._start, call, outcome))
         try:
             if limit is not None:
                 await self._enforce(call, limit, outcome)
@@ -82,7 +87,9 @@ class Caller:
             return
         except BaseException as raised:  # noqa: BLE001 - it is raised again on the other thread
             error = raised
-        outcome.get_loop().call_soon_threadsafe(_deliver, outcome, (value, error))
+        loop = outcome.get_loop()
+        relay = self._results.get(loop) or self._results.setdefault(loop, Relay(loop))
+        relay.send(partial(_deliver, outcome, (value, error)))
 
     @types.coroutine
     def _metered(self, call: _Call) -> Generator[Any, Any, Any]:

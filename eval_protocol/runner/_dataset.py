@@ -6,9 +6,12 @@ import itertools
 import json
 import pickle
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from eval_protocol.data_loader import default_dataset_adapter, load_records, load_rows
+from eval_protocol.data_loader import default_dataset_adapter, load_records
+from eval_protocol.data_loader._columns import to_row
+from eval_protocol.data_loader._faults import Record
+from eval_protocol.data_loader._sources import read
 from eval_protocol.exceptions import DatasetError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.models._row import digest
@@ -26,6 +29,14 @@ _NOT_CONTENT: dict[str, Any] = {
 }
 
 
+class _Entry(NamedTuple):
+    row: EvaluationRow
+    content: str
+    """A digest of it."""
+    record: Record | None
+    """What it was made from, when it came straight from a file."""
+
+
 class Dataset:
     """`dataset[i]` is a new deep copy of row i, which has its `row_id`."""
 
@@ -36,9 +47,9 @@ class Dataset:
         """An id that rows with different questions have, as when two files both count from 1."""
         fingerprint = hashlib.sha256()
         questions: dict[str | None, int] = {}
-        for row, content in _prepared(evaluation, case):
+        for row, content, record in _prepared(evaluation, case):
             fingerprint.update(f"{row.input_metadata.row_id!a}{content}".encode())
-            self._keep(row)
+            self._keep(row, record)
             asked = row.get_first_user_message()
             question = hash(asked.text if asked else None)
             if questions.setdefault(row.input_metadata.row_id, question) != question:
@@ -48,9 +59,11 @@ class Dataset:
             raise DatasetError(f"The dataset of {evaluation.name} is empty: {why}.")
         self.digest = fingerprint.hexdigest()[:16]
 
-    def _keep(self, row: EvaluationRow) -> None:
+    def _keep(self, row: EvaluationRow, record: Record | None) -> None:
+        # The first model call waits for this, and a record is a tenth of its row in time and size.
+        kept = row if record is None else (row.input_metadata.row_id, record)
         try:
-            self._spool.append(pickle.dumps(row, pickle.HIGHEST_PROTOCOL))
+            self._spool.append(pickle.dumps(kept, pickle.HIGHEST_PROTOCOL))
         except (pickle.PicklingError, TypeError, AttributeError):  # It holds a lambda, or an instance of a local class.
             self._unpicklable[len(self)] = row
             self._spool.append(b"")
@@ -59,42 +72,45 @@ class Dataset:
         return len(self._spool)
 
     def __getitem__(self, index: int) -> EvaluationRow:
-        row: EvaluationRow = (
-            pickle.loads(blob) if (blob := self._spool[index]) else copy.deepcopy(self._unpicklable[index])
-        )
+        kept = pickle.loads(blob) if (blob := self._spool[index]) else copy.deepcopy(self._unpicklable[index])
+        if isinstance(kept, EvaluationRow):
+            return kept
+        row_id, record = kept
+        row = to_row(record, f"Row {index}")
+        row.input_metadata.row_id = row_id
         return row
 
     def __iter__(self) -> Iterator[EvaluationRow]:
         return (self[index] for index in range(len(self)))
 
 
-def _prepared(evaluation: Evaluation, case: Case) -> Iterator[tuple[EvaluationRow, str]]:
+def _prepared(evaluation: Evaluation, case: Case) -> Iterator[_Entry]:
     """Ids come first, so that the filter can name generated ones, and a prompt added by preprocess_fn keeps them."""
     limit, wanted = evaluation.max_dataset_rows, evaluation.filtered_row_ids
     adapter = evaluation.dataset_adapter
-    if case.source == "input_dataset" and adapter is not None and adapter is not default_dataset_adapter:
+    ids = _RowIds()
+    named: Iterator[_Entry]
+    if case.source != "input_dataset":
+        named = map(ids.name, _given_rows(case))
+    elif adapter is None or adapter is default_dataset_adapter:
+        named = (ids.name(to_row(record, place), record) for file in case.data for place, record in read(file))
+    else:
         records: Iterator[dict[str, Any]] = itertools.chain.from_iterable(map(load_records, case.data))
         if wanted is None:
             records, limit = itertools.islice(records, limit), None
-        rows = _checked(adapter(list(records)), "dataset_adapter")
-    else:
-        rows = _read(case)
-    ids = _RowIds()
-    named: Iterator[tuple[EvaluationRow, str]] = map(ids.name, rows)
+        named = map(ids.name, _checked(adapter(list(records)), "dataset_adapter"))
     if wanted is not None:
         kept = set(map(str, wanted))
-        named = (pair for pair in named if pair[0].input_metadata.row_id in kept)
+        named = (entry for entry in named if entry.row.input_metadata.row_id in kept)
     named = itertools.islice(named, limit)
     if evaluation.preprocess_fn is None:
         return named
-    processed = evaluation.preprocess_fn([copy.deepcopy(row) for row, _ in named])
+    processed = evaluation.preprocess_fn([copy.deepcopy(entry.row) for entry in named])
     return map(_RowIds(generated=set(ids.counts)).name, _checked(processed, "preprocess_fn"))
 
 
-def _read(case: Case) -> Iterator[EvaluationRow]:
+def _given_rows(case: Case) -> Iterator[EvaluationRow]:
     match case.source:
-        case "input_dataset":
-            return itertools.chain.from_iterable(map(load_rows, case.data))
         case "input_messages":
             return (EvaluationRow(messages=messages) for messages in case.data)
         case "input_rows":
@@ -118,16 +134,17 @@ class _RowIds:
         self.counts: dict[str, int] = {}
         self._generated = generated or set()
 
-    def name(self, row: EvaluationRow) -> tuple[EvaluationRow, str]:
+    def name(self, row: EvaluationRow, record: Record | None = None) -> _Entry:
         content = _content_digest(row)
         given = row.input_metadata.row_id
         if given is not None and given not in self._generated:
-            return row, content
+            return _Entry(row, content, record)
         base = given or content
         count = self.counts[base] = self.counts.get(base, 0) + 1
-        # The row may be the user's own object, which is left as it was.
-        metadata = row.input_metadata.model_copy(update={"row_id": base if count == 1 else f"{base}-{count}"})
-        return row.model_copy(update={"input_metadata": metadata}), content
+        if record is None:  # The row may be the user's own object, which is left as it was.
+            row = row.model_copy(update={"input_metadata": row.input_metadata.model_copy()})
+        row.input_metadata.row_id = base if count == 1 else f"{base}-{count}"
+        return _Entry(row, content, record)
 
 
 def _content_digest(row: EvaluationRow) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from eval_protocol.exceptions import StoreError
 from eval_protocol.models import Experiment
+from eval_protocol.models._base import dump_json
 from eval_protocol.runner._result import ExperimentResult
 from eval_protocol.runner._settings import StrPath
 
@@ -30,7 +31,7 @@ def write_file(path: StrPath, parts: Iterable[str]) -> None:
 
 def write_rows(folder: StrPath | None, experiment: Experiment, rows: Iterable[tuple[dict[str, Any], bool]]) -> None:
     path = Path(folder or "~/.eval_protocol") / "experiment_results" / f"{experiment.experiment_id}.jsonl"
-    write_file(path, (json.dumps(_with_evals(*row)) + "\n" for row in rows))
+    write_file(path, (dump_json(_with_evals(*row)) + "\n" for row in rows))
 
 
 def _with_evals(row: dict[str, Any], scored: bool) -> dict[str, Any]:

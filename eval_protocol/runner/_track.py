@@ -10,6 +10,7 @@ from typing import Any
 
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.models import EvalMetadata, EvaluationRow, Experiment, Status
+from eval_protocol.models._base import parse_json
 from eval_protocol.models._ids import generate_id
 from eval_protocol.runner._result import ExperimentResult, RowBrief
 from eval_protocol.runner._spool import Spool
@@ -97,7 +98,7 @@ class Track:
         """Each ended row as JSON values, in dataset order and with the experiment's figures, and whether it scored."""
         experiment, summary = self.experiment, self.experiment.summary
         for index in sorted(range(len(self._places)), key=self._places.__getitem__):
-            record = json.loads(self._ended[index])
+            record = parse_json(self._ended[index])
             record["execution_metadata"]["experiment_duration_seconds"] = experiment.duration_seconds
             if record["eval_metadata"]:
                 record["eval_metadata"]["passed"] = experiment.passed
