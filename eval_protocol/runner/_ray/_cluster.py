@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from eval_protocol._optional import require
 from eval_protocol._secrets import scrub
@@ -139,5 +138,11 @@ def _kept_on_this_machine() -> Iterator[None]:
     }
     # Ray read the first of these when it was imported.
     vars(sys.modules["ray._private.ray_constants"])["ENABLE_RAY_CLUSTER"] = False
-    with mock.patch.dict(os.environ, variables):
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
         yield
+    finally:
+        for name in variables.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)

@@ -9,7 +9,6 @@ import hashlib
 import importlib
 import io
 import os
-import pickle
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -124,8 +123,8 @@ def _dumps_or_imports(value: Any, modules: Sequence[ModuleType]) -> bytes:
         def reducer_override(self, item: Any) -> Any:
             if id(item) in top_level:
                 try:
-                    pickle.loads(dumps(item))
-                except Exception:  # noqa: BLE001
+                    dumps(item)
+                except ConfigurationError:
                     return _imported, top_level[id(item)]
             return super().reducer_override(item)
 
