@@ -94,12 +94,16 @@ _forking = threading.Lock()
 
 
 @atexit.register
-def _retry_at_exit() -> None:
+def _finish_at_exit() -> None:
     for writer in list(_failed):
         try:
             writer.flush()
         except StoreError as error:
             writer.report_loss(error)
+    # The last connection to close moves the write-ahead log into the file, which can then be copied alone.
+    for writer in list(_writers):
+        for handle in reversed(writer.handles):
+            handle.close()
 
 
 def _before_fork() -> None:

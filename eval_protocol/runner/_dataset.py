@@ -150,6 +150,9 @@ class _RowIds:
 def _content_digest(row: EvaluationRow) -> str:
     """Baselines that users commit hold these, so fields left at their default, as new ones will be, do not count."""
     content = row.model_dump(exclude=_NOT_CONTENT, exclude_defaults=True, warnings=False)
+    for message in content.get("messages", ()):
+        for call in message.get("tool_calls") or ():
+            call.pop("id", None)  # A missing one was invented at random.
     metadata = content.pop("input_metadata", {})
     info = metadata.pop("dataset_info", None) or {}
     # A loader notes each row's position, which changes when another row is added.

@@ -153,3 +153,8 @@ def test_what_would_mislead_is_pointed_out():
     repeats = run(input_rows=[[question("a", row_id="1", answer="x"), question("a", row_id="1", answer="y")]])[0]
     seeded = run(input_rows=[sums(1)], num_runs=2, completion_params=[{"seed": 0}])[0]
     assert ("share ids" in shared.notes[0], repeats.notes, "same seed" in seeded.notes[0]) == (True, [], True)
+
+
+def test_an_invented_tool_call_id_does_not_rename_the_row():
+    messages = [{"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}]
+    assert ids(run(input_messages=[[messages]])[0]) == ids(run(input_messages=[[messages]])[0])
