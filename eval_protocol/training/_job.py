@@ -121,7 +121,7 @@ class TrainingJob:
         return results
 
     def _train(self) -> None:
-        from transformers import PrinterCallback
+        from transformers import PrinterCallback, set_seed
 
         step, checkpoint = self._output.latest_checkpoint()
         if checkpoint and 0 < self._args.max_steps <= step:
@@ -131,6 +131,7 @@ class TrainingJob:
             return
         if checkpoint:
             self._say(f"Resuming from step {step}.")
+        set_seed(self._args.seed)  # Older versions of TRL draw the adapter's first weights before they set it.
         trainer = require_trl().GRPOTrainer(
             self._model, args=self._args, peft_config=self._lora, **self._setup.trainer_kwargs
         )

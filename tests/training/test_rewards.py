@@ -53,9 +53,10 @@ def test_a_scorer_failure_is_none_with_a_zero_mask(trainer_for):
     assert [any(mask) for mask in batch["env_mask"]] == [True, True, False, True]
 
 
-@pytest.mark.parametrize("trl_knows_none", [True, False])
-def test_a_scorer_failure_gives_nobody_an_advantage_and_is_counted(trainer_for, monkeypatch, trl_knows_none):
-    monkeypatch.setattr(_trl, "leaves_out_missing_rewards", lambda: trl_knows_none)
+@pytest.mark.parametrize("as_for_an_old_trl", [False, True])
+def test_a_scorer_failure_gives_nobody_an_advantage_and_is_counted(trainer_for, monkeypatch, as_for_an_old_trl):
+    if as_for_an_old_trl:
+        monkeypatch.setattr(_trl, "leaves_out_missing_rewards", lambda: False)
     trainer = trainer_for(prepare_training(colour_eval(third_fails)), per_device_train_batch_size=4)
     trainer.train()
     experiment, rows = stored()
@@ -296,7 +297,7 @@ def test_a_trainer_that_would_ignore_the_mask_or_the_groups_is_refused(trainer_f
     trainer.tools = [total_reward]
     with pytest.raises(ConfigurationError, match="ignores a rollout function's mask"):
         first_batch(trainer)
-    trainer.tools, trainer._get_train_sampler = [], lambda dataset: range(8)
+    trainer.tools, trainer._get_train_sampler = [], lambda *dataset: range(8)
     with pytest.raises(ConfigurationError, match="4 times in a row"):
         trainer.train()
 
