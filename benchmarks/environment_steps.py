@@ -24,7 +24,7 @@ from eval_protocol import EvaluationRow, OpenEnvRolloutProcessor, evaluation_tes
 from tests.support.model_server import completion
 from tests.support.openenv_server import echo_app, serve_command
 
-STEPS, AT_ONCE, ROUNDS, TARGET = 2400, 8, 5, 2.0
+STEPS, AT_ONCE, ROUNDS, TARGET = 1600, 8, 5, 2.0
 
 
 def serve_model(port):

@@ -11,7 +11,19 @@ from eval_protocol._secrets import redact
 from eval_protocol.exceptions import ConfigurationError
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))")
-_KEYS = {"command", "args", "env", "cwd", "url", "authorization", "headers", "type", "transport", "disabled"}
+_KEYS = {
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "authorization",
+    "headers",
+    "type",
+    "transport",
+    "disabled",
+    "description",
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

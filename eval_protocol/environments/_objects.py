@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import typing
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,8 @@ from eval_protocol.environments._environment import Opening, Step
 from eval_protocol.environments._session import RefusedActionError, Result, Session, describe_faults
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
+
+_in_play: weakref.WeakValueDictionary[int, "ObjectSession"] = weakref.WeakValueDictionary()
 
 
 class ObjectSession(Session):
@@ -48,6 +51,9 @@ class ObjectSession(Session):
         return getattr(self._target, f"{name}_async" if overridden else name)
 
     async def reset(self, arguments: dict[str, Any]) -> Result:
+        if _in_play.setdefault(id(self._target), self) is not self:
+            name = type(self._target).__name__
+            raise ConfigurationError(f"Two episodes got the same {name}. The factory must make a new one at each call.")
         returned = await self._call("reset", **self._accepted(arguments))
         match returned:
             case tuple((observation, Mapping() as info)):
@@ -105,6 +111,8 @@ class ObjectSession(Session):
         return await self._worker.call(function, *args, **kwargs)
 
     async def aclose(self) -> None:
+        if _in_play.get(id(self._target)) is self:
+            del _in_play[id(self._target)]
         if closer := next((name for name in ("aclose", "close") if hasattr(self._target, name)), None):
             await self._call(closer)
 

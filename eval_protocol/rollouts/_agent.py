@@ -13,6 +13,7 @@ from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
 from eval_protocol.rollouts._retry import is_transient_client_error
 
+_TOOL_TIMEOUT = 120.0
 _Functions = Sequence[Callable[..., Any]]
 
 
@@ -23,6 +24,12 @@ class AgentRolloutProcessor(EpisodeProcessor):
     The calls of one reply run at the same time. `images=True` shows the model the pictures that tools return.
     """
 
+    # For subclasses in existing eval files, which had no constructor to call.
+    _functions = FunctionTools((), is_transient_client_error)
+    _images = False
+    _timeout: float | None = _TOOL_TIMEOUT
+    _notices = Notices()
+
     def __init__(
         self,
         tools: _Functions | Callable[[EvaluationRow], _Functions] = (),
@@ -30,7 +37,7 @@ class AgentRolloutProcessor(EpisodeProcessor):
         images: bool = False,
         max_episode_tokens: int | None = None,
         max_episode_seconds: float | None = None,
-        tool_timeout_s: float | None = 120.0,
+        tool_timeout_s: float | None = _TOOL_TIMEOUT,
     ) -> None:
         self._functions = FunctionTools(tools, _is_outage)
         self._images = images

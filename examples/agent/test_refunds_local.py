@@ -27,5 +27,5 @@ CALLS = CallFormat(
     steps=3,
 )
 def test_decisions(row):
-    """Does the agent decide by the shop's rule? Guessing scores about a half."""
+    """Does the agent decide by the shop's rule? A blind guess is right half of the time."""
     return scorers.environment_win(row)

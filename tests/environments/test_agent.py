@@ -262,3 +262,10 @@ def locked(lock: threading.Thread): ...
 def test_what_cannot_be_a_tool_is_refused_at_once(tools, text):
     with pytest.raises(ConfigurationError, match=text):
         AgentRolloutProcessor(tools)
+
+
+async def test_a_subclass_need_not_call_the_constructor(model_server):
+    class Mine(AgentRolloutProcessor):
+        def __init__(self): ...
+
+    assert (await play(Mine(), model_server, make_row(task="1 and 2"))).get_answer() == "3"

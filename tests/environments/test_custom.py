@@ -1,5 +1,6 @@
 """EnvironmentRolloutProcessor: a user's own class, in this process."""
 
+import asyncio
 import itertools
 import sqlite3
 import threading
@@ -307,3 +308,13 @@ def test_two_runs_at_different_temperatures(model_server, make):
         rows = list(result.rows())
         assert {text for row in rows for text in texts(row, "assistant")} == {f"{temperature} 0.9"}
         assert [row.input_metadata.completion_params["temperature"] for row in rows] == [temperature] * 2
+
+
+async def test_one_object_cannot_play_two_episodes_at_once(model_server):
+    shared = Guess()
+    processor = EnvironmentRolloutProcessor(lambda: shared)
+    model_server.script = replies("7")
+    assert [(await play(processor, model_server)).get_total_reward() for _ in range(2)] == [1, 1]
+    model_server.script = lambda request: asyncio.sleep(1, "7")
+    with pytest.raises(ConfigurationError, match="Two episodes got the same Guess"):
+        await play_all(processor, model_server, [make_row()] * 2)
