@@ -26,20 +26,20 @@ _EXPECTED_ERRORS = (ValueError, LookupError, ArithmeticError, FileNotFoundError)
 
 class FunctionTools:
     def __init__(self, given: Any, is_outage: Callable[[Exception], bool]) -> None:
-        self._given = given if callable(given) else list(given)
+        self.given = given if callable(given) else list(given)
         self._is_outage = is_outage
         if callable(given):
             _check_takes_row(given)
-        self._fixed = None if callable(given) else _describe_all(self._given)
+        self._fixed = None if callable(given) else _describe_all(self.given)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._given, self._is_outage)
+        return type(self), (self.given, self._is_outage)
 
     async def for_row(self, row: EvaluationRow, notices: Notices) -> list[Tool]:
         functions = self._fixed
         if functions is None:
-            assert callable(self._given)
-            functions = await call_once(_describe_all, await call_once(self._given, row))
+            assert callable(self.given)
+            functions = await call_once(_describe_all, await call_once(self.given, row))
         return [Tool(function.spec, partial(self._run, function, notices)) for function in functions]
 
     async def _run(self, function: "_Function", notices: Notices, arguments: dict[str, Any]) -> ToolOutput:

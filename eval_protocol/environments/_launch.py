@@ -124,7 +124,7 @@ class CommandServer(LocalServer):
 
     def failure(self) -> str | None:
         code = self._process.poll() if self._process else None
-        return None if code is None else f"exited with status {code} ({shlex.join(self._command)})"
+        return None if code is None else f"({self._command[0]}) exited with status {code}"
 
     def log(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))

@@ -18,6 +18,7 @@ from eval_protocol.environments._session import Session
 from eval_protocol.environments._wire import open_session
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
+from eval_protocol.models._row import digest
 
 _DEFAULT_IMAGE = "browsergym-env:latest"
 _MOST_SERVERS = 8
@@ -74,6 +75,14 @@ class Source:
     def _refuse(self, names: Sequence[str], reason: str) -> None:
         if given := " and ".join(name for name in names if getattr(self, name)):
             raise ConfigurationError(f"{given} would have no effect, since this {self.kind} {reason}.")
+
+    def identity(self) -> dict[str, Any]:
+        """What tells one environment from another."""
+        names = (self.kind, "hub_repo_id", "env_client_cls", "env_vars", "tasks")
+        # A command's arguments may hold a key.
+        return {name: getattr(self, name) for name in names} | {
+            "env_command": self.env_command and digest(self.env_command)
+        }
 
     def url(self) -> str | None:
         """The address of a server that is already running."""

@@ -41,6 +41,7 @@ class AgentRolloutProcessor(EpisodeProcessor):
     ) -> None:
         self._functions = FunctionTools(tools, _is_outage)
         self._images = images
+        self._shaping = {"tools": self._functions.given, "images": images}
         self._timeout = tool_timeout_s
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
         self._notices = Notices()

@@ -53,6 +53,7 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
             constrain=constrain,
             images=images,
         )
+        self._shaping = self._dialogue.identity() | {"factory": factory}
         self._timeout = step_timeout_s
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
         self._notices = Notices()

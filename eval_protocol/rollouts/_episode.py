@@ -28,6 +28,9 @@ class EpisodeProcessor(RolloutProcessor, ABC):
     max_episode_seconds: float | None = None
     """The episode ends this long after its first turn began, even in the middle of a call."""
 
+    _shaping: Mapping[str, Any] = MappingProxyType({})
+    """Settings that shape an episode and are no attributes. A run is resumed only while they are unchanged."""
+
     @abstractmethod
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment: ...
 

@@ -93,8 +93,9 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
             constrain=constrain,
             images=images,
         )
-        self._policy_factory = policy_factory
+        self.policy_factory = policy_factory
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
+        self._shaping = self._source.identity() | self._dialogue.identity() | {"policy_factory": policy_factory}
         # Made by the first episode, so that rescoring starts no server, and each Ray worker has its own.
         self._running: tuple[Connector, Notices] | None = None
 
@@ -106,9 +107,9 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         return SteppedEnvironment(connector.open, self._dialogue, notices)
 
     def create_policy(self, row: EvaluationRow, params: CompletionParams, config: RolloutProcessorConfig) -> Policy:
-        if self._policy_factory is None:
+        if self.policy_factory is None:
             return super().create_policy(row, params, config)
-        return own_policy(self._policy_factory, params)
+        return own_policy(self.policy_factory, params)
 
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         row = await super().rollout(row, config)

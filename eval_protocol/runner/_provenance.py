@@ -65,6 +65,7 @@ def _fingerprint(evaluation: Evaluation, case: Case, params: CompletionParams) -
     options = {
         name: value for name in arguments if isinstance(value := getattr(processor, name, None), str | int | float)
     }
+    options |= {name: _described(value) for name, value in getattr(processor, "_shaping", {}).items() if value}
     return {
         "eval": f"{_source_file(evaluation.function).name}::{evaluation.function.__qualname__}",
         "variant": case.variant,
@@ -78,6 +79,15 @@ def _fingerprint(evaluation: Evaluation, case: Case, params: CompletionParams) -
         **_each("rollout_processor", options),
         **_each("completion_params", params),
     }
+
+
+def _described(setting: Any) -> Any:
+    """JSON, in which code stands as its digest."""
+    if isinstance(setting, list | tuple):
+        return list(map(_described, setting))
+    if callable(setting):
+        return _code_digest(setting)
+    return setting.name if isinstance(setting, Path) else setting
 
 
 def _each(prefix: str, values: dict[str, Any]) -> dict[str, str]:

@@ -147,7 +147,7 @@ def _check(evaluation: Evaluation, max_unscored: float) -> None:
             f'{evaluation.name} has mode="all", which scores a whole dataset, and a trainer needs a reward for each '
             'episode of a batch. Use mode="pointwise", or "groupwise" to compare the generations of one prompt.'
         )
-    if isinstance(processor, NoOpRolloutProcessor) or getattr(processor, "_policy_factory", None):
+    if isinstance(processor, NoOpRolloutProcessor) or getattr(processor, "policy_factory", None):
         raise ConfigurationError(not_the_policy(processor))
     if not 0 <= max_unscored < 1:
         raise ConfigurationError(f"max_unscored is {max_unscored!r}; in training it is a share from 0 to below 1.")

@@ -19,7 +19,7 @@ from eval_protocol.exceptions import ConfigurationError, DeadlineExceededError, 
 from eval_protocol.models import Message
 from eval_protocol.rollouts import AgentRolloutProcessor, EnvironmentRolloutProcessor, OpenEnvRolloutProcessor
 from tests.environments.support import make_row, play, play_all, replies, steps, texts, until
-from tests.support.evals import make_eval, question
+from tests.support.evals import make_eval, question, run_one
 from tests.support.model_server import failure
 from tests.support.openenv_server import echo_app
 
@@ -318,3 +318,26 @@ async def test_one_object_cannot_play_two_episodes_at_once(model_server):
     model_server.script = lambda request: asyncio.sleep(1, "7")
     with pytest.raises(ConfigurationError, match="Two episodes got the same Guess"):
         await play_all(processor, model_server, [make_row()] * 2)
+
+
+@pytest.mark.filterwarnings("ignore:The environment ignores the seed")
+def test_what_shapes_an_episode_is_in_the_fingerprint_that_a_resumed_run_must_match(model_server):
+    def fingerprint(processor):
+        return run_one(
+            lambda row: 1, [question("1")], model_server, rollout_processor=processor, steps=1
+        ).experiment.fingerprint
+
+    def shout(text: str): ...
+
+    makers = [
+        lambda: EnvironmentRolloutProcessor(Guess),
+        lambda: EnvironmentRolloutProcessor(returning("hi", ("", 0, True))),
+        lambda: EnvironmentRolloutProcessor(Guess, action_format=ChoiceFormat(["1"])),
+        lambda: AgentRolloutProcessor(),
+        lambda: AgentRolloutProcessor([shout]),
+        lambda: OpenEnvRolloutProcessor(Guess, action_parser=str),
+        lambda: OpenEnvRolloutProcessor(Guess, action_parser=str, images=True),
+    ]
+    fingerprints = [fingerprint(make()) for make in makers]
+    assert len({str(marks) for marks in fingerprints}) == len(makers)
+    assert fingerprints == [fingerprint(make()) for make in makers]
