@@ -4,13 +4,12 @@ The table's parts run in a network namespace with nothing but loopback. The exit
 """
 
 import os
-import statistics
 import subprocess
 import sys
 from functools import partial
 
 from benchmarks import harness
-from benchmarks.harness import HERE, median, python_of
+from benchmarks.harness import median, python_of
 from tests.support.loopback import loopback_only
 
 OURS = python_of("ours")
@@ -21,7 +20,7 @@ PEERS = {
     "bare aiohttp": (OURS, "bare.py"),
 }
 # These print reports of their own, and run only when they are named.
-SCRIPTS = ("store", "viewer", "grpo_rollouts", "statistics_simulation")
+SCRIPTS = ("store", "viewer", "model_clients", "grpo_rollouts", "statistics_simulation")
 
 
 def ours(server, workload, rows, **options):
@@ -54,11 +53,14 @@ def startup(server):
 
 
 def plugin(server):
+    """The quickest of many runs each way, since the noise is larger than the difference."""
     with harness.scratch() as folder:
         (folder / "test_plain.py").write_text("def test_plain():\n    pass\n")
-        time = lambda *flags: harness.measure([OURS, "-m", "pytest", "-q", *flags], folder).seconds  # noqa: E731
-        added = statistics.median(time() - time("-p", "no:eval_protocol") for _ in range(21))
-    yield "The plugin, in a pytest run with no evals", f"adds {added * 1000:.0f} ms", "under 30 ms", added < 0.03
+        commands = [[OURS, "-m", "pytest", "-q", *flags] for flags in ([], ["-p", "no:eval_protocol"])]
+        pairs = [[harness.measure(command, folder).seconds for command in commands] for _ in range(20)]
+    with_it, without = map(min, zip(*pairs, strict=True))
+    figures = f"adds {(with_it - without) * 1000:.0f} ms to {without * 1000:.0f} ms"
+    yield "The plugin, in a pytest run with no evals", figures, "under 30 ms", with_it - without < 0.03
 
 
 def latency(server):
@@ -95,14 +97,29 @@ def echo(server):
     app = "from tests.support.openenv_server import echo_app; app = echo_app(sessions=64)"
     serving = f"{app}; import uvicorn; uvicorn.run(app, port={{port}}, log_level='error')"
     with serve_command([sys.executable, "-c", serving]) as url:
-        per_step = []
-        for play in (partial(ours, server, "episodes.py"), partial(harness.run, server, OURS, "bare.py")):
-            start = median([play(1, ECHO_URL=url) for _ in range(3)])
-            cost = median([play(200, turns=20, at_once=16, ECHO_URL=url) for _ in range(3)])
-            per_step.append(((cost.seconds - start.seconds) / 4, (cost.cpu - start.cpu) / 4))
-    for unit, own, bare in zip(("", " of the client's CPU"), *per_step, strict=True):
-        figures = f"{own:.2f} ms{unit}; a bare loop {bare:.2f} ms: {own / bare:.1f}x"
-        yield "A step of OpenEnv Echo, 16 episodes at once", figures, "at most 2x", own <= 2 * bare
+        plays = [
+            partial(harness.run, server, OURS, "bare.py", ECHO_URL=url),
+            partial(ours, server, "episodes.py", ECHO_URL=url),
+            partial(ours, server, "episodes.py", ECHO_URL=url, PARSER=1),
+        ]
+        rounds = [[_per_step(play) for play in plays] for _ in range(3)]
+    bare, own, parsed = map(median, zip(*rounds, strict=True))
+
+    def figures(step):
+        return (
+            f"{step.seconds:.2f} ms ({step.seconds / bare.seconds:.1f}x), "
+            f"{step.cpu:.2f} ms of the client's CPU ({step.cpu / bare.cpu:.1f}x)"
+        )
+
+    yield "A step of OpenEnv Echo, 16 episodes at once", figures(own), "at most 2x", own.seconds <= 2 * bare.seconds
+    yield "... with a synchronous action_parser, which gets a thread", figures(parsed), "", None
+    yield "... a bare WebSocket and HTTP loop", figures(bare), "", None
+
+
+def _per_step(play):
+    """In milliseconds, without start-up."""
+    start, whole = play(1), play(200, turns=20, at_once=16)
+    return harness.Cost(*((total - fixed) / 4 for total, fixed in zip(whole, start, strict=True)))
 
 
 def ray(server):
@@ -139,7 +156,7 @@ def main(names):
         table = f"from benchmarks.run import print_table; raise SystemExit(print_table({parts}))"
         failed = subprocess.call(loopback_only([sys.executable, "-c", table]))
     for name in filter(SCRIPTS.__contains__, names):
-        failed |= subprocess.call([sys.executable, HERE / f"{name}.py"])
+        failed |= subprocess.call([sys.executable, "-m", f"benchmarks.{name}"])
     return int(bool(failed))
 
 

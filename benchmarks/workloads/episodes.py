@@ -16,7 +16,8 @@ class Repeat:
 
 def processor():
     if url := os.environ.get("ECHO_URL"):
-        return OpenEnvRolloutProcessor(env_base_url=url, action_parser=lambda text: {"message": text})
+        parser = (lambda text: {"message": text}) if os.environ.get("PARSER") else None
+        return OpenEnvRolloutProcessor(env_base_url=url, action_parser=parser)
     return EnvironmentRolloutProcessor(Repeat)
 
 
@@ -28,5 +29,6 @@ def processor():
     max_concurrent_rollouts=int(os.environ["AT_ONCE"]),
 )
 def test_episodes(row):
-    assert row.get_steps() == int(os.environ["TURNS"])
+    steps = [message.control_plane_step for message in row.get_assistant_messages()]
+    assert sum(step["observation"] is not None for step in steps) == int(os.environ["TURNS"])
     return row.get_answer() == row.ground_truth
