@@ -132,9 +132,11 @@ class TrainingJob:
         if checkpoint:
             self._say(f"Resuming from step {step}.")
         set_seed(self._args.seed)  # Older versions of TRL draw the adapter's first weights before they set it.
-        trainer = require_trl().GRPOTrainer(
-            self._model, args=self._args, peft_config=self._lora, **self._setup.trainer_kwargs
-        )
+        arguments = {"args": self._args, "peft_config": self._lora, **self._setup.trainer_kwargs}
+        try:
+            trainer = require_trl().GRPOTrainer(self._model, **arguments)
+        except (ValueError, ImportError) as error:
+            raise ConfigurationError(f"GRPOTrainer cannot start with these settings: {error}") from error
         trainer.remove_callback(PrinterCallback)
         try:
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -193,5 +195,6 @@ def _check_enough(rows: int, args: Any) -> None:
 def _free_memory() -> None:
     import torch
 
-    gc.collect()
-    torch.cuda.empty_cache()
+    if torch.cuda.is_available():
+        gc.collect()
+        torch.cuda.empty_cache()

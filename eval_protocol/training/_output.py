@@ -45,7 +45,7 @@ class Output:
         """The report to go on with."""
         record = self.folder / _RECORD
         if not resume:
-            if record.exists() or any(self.folder.glob("checkpoint-*")) or any(self.folder.glob("adapter_*")):
+            if any(self.folder.glob("checkpoint-*")) or any(self.folder.glob("adapter_*")):
                 raise ConfigurationError(f"{self.folder} holds an earlier run. Add --resume, or use another --output.")
             return new
         if not record.exists():

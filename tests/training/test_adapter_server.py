@@ -23,7 +23,7 @@ def lora():
 def lora_server(base, spoil=lambda reply: reply, loads=True):
     app, tokenizer = FastAPI(), AutoTokenizer.from_pretrained(base)
     app.state.loaded, app.state.requests, app.state.weights = {}, [], []
-    app.get("/health")(dict)
+    app.get("/health")(lambda: "ok")
 
     @app.post("/v1/load_lora_adapter")
     async def load(request: Request):

@@ -1,6 +1,7 @@
 """`ep train`, from the command line to an adapter that `hf/` loads."""
 
 import json
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,7 @@ from eval_protocol import EvaluationRow, InputMetadata, Message
 from eval_protocol.cli import main
 from eval_protocol.dataset_logger import logger_for
 from eval_protocol.training._holdout import hold_out
+from tests.training.tiny import stored
 
 EVAL_FILE = """
 from eval_protocol import evaluation_test
@@ -95,6 +97,17 @@ def test_a_groupwise_eval_ranks_the_base_model_against_the_adapter(ep_train):
 def test_an_eval_that_does_not_work_stops_it_before_training(ep_train):
     result = ep_train("", test="test_broken")
     assert (result.exit_code, "KeyError" in result.stderr, "Step" in result.stderr) == (1, True, False)
+
+
+def test_a_start_that_failed_can_simply_be_repeated(ep_train):
+    assert "GRPOTrainer cannot start" in ep_train('--holdout 2 --lora target_modules=["nowhere"]').stderr
+    assert ep_train("--holdout 2 --set num_train_epochs=0.01 --set shuffle_dataset=False").exit_code == 0
+    assert [row.row_id for row in logger_for().store.iter_scores(stored()[0].experiment_id)][::8] == ["0", "1"]
+
+
+def test_without_trl_it_says_what_to_install(ep_train, monkeypatch):
+    monkeypatch.setitem(sys.modules, "trl", None)
+    assert "pip install trl peft" in ep_train("").stderr
 
 
 @pytest.mark.parametrize(
