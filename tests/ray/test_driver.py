@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,18 @@ def test_a_run_goes_on_with_the_workers_that_fit(threads, on_ray, monkeypatch):
     result = run_one(lambda row: 1, sums(5), None, on_ray(ray_workers=3))
 
     assert (result.summary.scored, result.notes) == (5, ["Ray: 1 of 3 workers started."])
+
+
+def test_a_slow_score_does_not_hold_up_the_rest(on_ray, tmp_path):
+    def scorer(row):
+        (tmp_path / row.input_metadata.row_id).touch()
+        deadline = time.monotonic() + 20
+        while row.input_metadata.row_id == "q0" and len(list(tmp_path.iterdir())) < 100:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return 1
+
+    assert run_one(scorer, sums(150), None, on_ray(), max_concurrent_evaluations=200).summary.scored == 150
 
 
 def test_a_lost_hub_is_replaced(model_server, threads, on_ray):

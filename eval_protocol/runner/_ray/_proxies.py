@@ -33,7 +33,8 @@ from eval_protocol.runner._track import Track
 
 _PLACEMENT_SECONDS = 60.0
 _LOSSES_BEFORE_ALONE = 2
-_QUEUED_SCORING_SECONDS = 0.05
+_QUICK_SCORE_SECONDS = 0.1
+_FEWEST_QUEUED, _MOST_QUEUED = 2, 32
 
 
 def move_to_ray(
@@ -144,7 +145,7 @@ class _RemoteScorer(Scorer):
         self._pool = pool
         self._takes_turns = not inspect.iscoroutinefunction(evaluation.function)
         if self._takes_turns:
-            pool.limits["score"] = 2
+            pool.limits["score"] = _FEWEST_QUEUED
 
     async def score(self, rows: Sequence[EvaluationRow], caller: Caller) -> list[EvaluationRow]:
         (row,) = rows
@@ -157,10 +158,14 @@ class _RemoteScorer(Scorer):
             raise _exception(reply.failure)
         _become(row, reply.row)
         if self._takes_turns:
-            # Enough to keep a worker busy between letters, and so few that hardly any wait behind a slow one.
-            seconds = max(row.execution_metadata.eval_duration_seconds or 0, 1e-3)
-            self._pool.limits["score"] = 2 + _QUEUED_SCORING_SECONDS // seconds
+            self._resize_queues(row.execution_metadata.eval_duration_seconds or 0)
         return [row]
+
+    def _resize_queues(self, seconds: float) -> None:
+        """Quick calls travel in batches. Slow ones wait here, for whichever worker is free first."""
+        limit = self._pool.limits["score"]
+        limit = limit + 1 if seconds < _QUICK_SCORE_SECONDS else limit // 2
+        self._pool.limits["score"] = min(max(limit, _FEWEST_QUEUED), _MOST_QUEUED)
 
 
 def _become(row: EvaluationRow, pickled: bytes) -> EvaluationRow:
