@@ -58,9 +58,9 @@ WHOLE = {
 }
 SCREENS = {"Runs": "/", "The run of 500,000": "/runs/large", "Table": "/table"}
 LIVE_SECONDS = 10
-FIRST_LINE = """new MutationObserver(() => {
-    if (document.querySelector('tr[aria-busy=false]')) requestAnimationFrame(() => window.drawn ??= performance.now());
-}).observe(document, {childList: true, subtree: true, attributes: true})"""
+FIRST_LINE = """window.drawn = new Promise(done => new MutationObserver(() => {
+    if (document.querySelector('tr[aria-busy=false]')) requestAnimationFrame(() => done(performance.now()));
+}).observe(document, {childList: true, subtree: true, attributes: true}))"""
 FRAMES = """seconds => new Promise(done => {
     const times = [], figures = new Set();
     requestAnimationFrame(function frame(now) {
@@ -102,7 +102,7 @@ def time_first_screens(viewer, browser):
                 page = context.new_page()
                 page.add_init_script(FIRST_LINE)
                 page.goto(viewer.url + path)
-                times.append(page.wait_for_function("window.drawn").json_value())
+                times.append(page.evaluate("window.drawn"))
         report(f"First screen: {label}", statistics.median(times), "ms", 1_000)
 
 

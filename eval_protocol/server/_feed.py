@@ -6,6 +6,7 @@ and delays no other.
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -15,7 +16,8 @@ from eval_protocol.exceptions import StoreError
 
 log = logging.getLogger("eval_protocol.server")
 
-_POLL_SECONDS = 0.025
+_POLL_SECONDS = 0.04
+_POLLS_PER_WAIT = 10
 _SWEEP_SECONDS = 2.0
 
 
@@ -63,12 +65,19 @@ class Feed:
         seen = None
         while await self._has_clients.wait():
             with self._surviving("Changes cannot be followed"):
-                if (now := await asyncio.to_thread(self._polled.last_change)) != seen:
+                if (now := await asyncio.to_thread(self._wait_for_change, seen)) != seen:
                     log.debug("The store is at change %d; waking %d clients", now, self.clients)
                     seen = now
                     for changed in self._clients:
                         changed.set()
-            await asyncio.sleep(_POLL_SECONDS)
+
+    def _wait_for_change(self, seen: int | None) -> int:
+        """Hopping between threads costs more than asking the store, so one hop asks several times."""
+        for _ in range(_POLLS_PER_WAIT):
+            time.sleep(_POLL_SECONDS)
+            if (now := self._polled.last_change()) != seen:
+                break
+        return now
 
     async def _sweep(self) -> None:
         while True:

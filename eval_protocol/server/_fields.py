@@ -17,6 +17,7 @@ _SAME_NAME = """model experiment_id outcome score truncated question answer expe
 
 COLUMNS = {
     "name": f"coalesce(r.eval_name, {_OF_THE_RUN.format('e.name')})",
+    "kind": "CASE WHEN r.step IS NULL THEN 'eval' ELSE 'training' END",
     **{name: f"r.{name}" for name in _SAME_NAME.split()},
     "duration": "r.duration_seconds",
     "row_index": "nullif(r.row_index, -1)",

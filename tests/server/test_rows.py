@@ -98,6 +98,20 @@ def test_any_text_and_any_number_reach_the_page_as_strict_json(store, client):
         assert strict(path)
 
 
+def test_the_question_is_neither_a_few_shot_example_nor_a_later_observation(store, get, client):
+    run = start_run(store)
+    shot = [Message(role="user", content="An example"), Message(role="assistant", content="Its answer")]
+    rows = [make_row(run, 0), make_row(run, 1, None), make_row(run, 2)]
+    rows[2].messages[-1].control_plane_step = {"step": 1}
+    rows[2].messages.append(Message(role="user", content="An observation"))
+    for row in rows:
+        row.messages[:0] = shot
+    write(store, *rows)
+    exported = csv.DictReader(io.StringIO(client.get("/api/export?format=csv").text))
+    for listed in (get("rows", run="run")["rows"], exported):
+        assert [row["question"] for row in listed] == ["Question 0?", "Question 1?", "Question 2?"]
+
+
 def test_a_reply_that_only_calls_a_tool_is_listed_by_its_call(store, get):
     row = make_row(start_run(store))
     row.messages[-1] = Message(role="assistant", tool_calls=[{"function": {"name": "refund", "arguments": "{}"}}])

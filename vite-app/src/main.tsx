@@ -21,3 +21,6 @@ createRoot(document.getElementById("root") as HTMLElement).render(
     </QueryClientProvider>
   </StrictMode>,
 );
+
+// After the first screen and before the first transcript, which would otherwise show as plain text for a moment.
+setTimeout(() => import("./transcript/Markdown").catch(() => undefined), 2000);

@@ -36,7 +36,13 @@ export default function PivotChart({ matrix: { rows, columns } }: { height: numb
   const domain = positive ? [0, valueDomain(values)[1]] : ["auto", (highest: number) => Math.max(0, highest)];
   return (
     <BarChart {...SIZE} data={rows} maxBarSize={56} barGap={3}>
-      <CartesianGrid {...GRID} />
+      <CartesianGrid
+        {...GRID}
+        vertical={columns.length > 1}
+        verticalCoordinatesGenerator={({ offset }) =>
+          rows.map((_, index) => offset.left + (offset.width * (index + 1)) / rows.length)
+        }
+      />
       <XAxis {...AXIS} dataKey={label} tickFormatter={shorten} height={24} />
       <YAxis {...VALUE_AXIS} domain={domain as [number, number]} />
       <Tooltip

@@ -1,5 +1,5 @@
 import { Download, ListFilter } from "lucide-react";
-import { type FormEvent, useId } from "react";
+import { type FormEvent, useEffect, useId, useRef } from "react";
 import { useApi } from "../api/client";
 import { addFilters, describeGroup, OPERATORS, parseFilters, writeFilters } from "../lib/filters";
 import { type Params, useUrlState, withParams } from "../lib/url";
@@ -15,6 +15,8 @@ function FilterForm({ run, onDone }: { run?: string; onDone: () => void }) {
   const [url, update] = useUrlState();
   const fields = useFields({ run });
   const list = useId();
+  const first = useRef<HTMLInputElement>(null);
+  useEffect(() => first.current?.focus(), []);
   function submit(event: FormEvent<HTMLFormElement>) {
     event.preventDefault();
     const form = new FormData(event.currentTarget);
@@ -30,6 +32,7 @@ function FilterForm({ run, onDone }: { run?: string; onDone: () => void }) {
       <input
         className="field"
         name="field"
+        ref={first}
         aria-label="Field"
         placeholder="A field, or a $.json.path"
         list={list}

@@ -1,5 +1,5 @@
 import { Maximize2 } from "lucide-react";
-import { type ReactNode, useMemo, useState } from "react";
+import { type ReactNode, useState } from "react";
 import { Link } from "wouter";
 import type { Paged } from "../api/paged";
 import type { Group, RowSummary } from "../api/types";
@@ -7,11 +7,12 @@ import { useKeys } from "../lib/keys";
 import { lineOf, type Place, placeOf } from "../lib/lines";
 import { rowUrl, toIndex, useUrlState } from "../lib/url";
 import { rowTitle, Transcript, useRow, ViewTabs } from "../transcript/Transcript";
-import { type Line, OPTIONAL } from "./columns";
+import type { Line } from "./columns";
 import { Drawer } from "./Drawer";
 import { CLOSED } from "./Filters";
 import { type Column, Grid } from "./Grid";
 import { Failure, Loading } from "./States";
+import { useUsefulColumns } from "./usefulColumns";
 
 interface Props {
   list: Paged<Group | RowSummary>;
@@ -61,22 +62,14 @@ function useFolds(list: Props["list"], unfold: boolean) {
   return { unfolded: new Map([...sizes].filter(([, size]) => size > 0)), setOpen };
 }
 
-/** A column that has appeared stays, so that the table does not shift while it is scrolled. */
-function useUsefulColumns(list: Props["list"], columns: Props["columns"]) {
-  const [useful, setUseful] = useState<string[]>([]);
-  const rows = list.loaded.flatMap(([, item]) => asGroup(item).rows);
-  const fresh = Object.keys(OPTIONAL).filter(
-    (title) => rows.length && !useful.includes(title) && OPTIONAL[title]?.(rows),
-  );
-  if (fresh.length > 0) setUseful([...useful, ...fresh]);
-  return useMemo(() => columns.filter(({ title }) => !OPTIONAL[title] || useful.includes(title)), [columns, useful]);
-}
-
 /** Rollouts, or groups of them, with the transcript of the one that the address names. */
 export function RowList({ list, columns, unfold = false, empty }: Props) {
   const [url, update] = useUrlState();
   const { unfolded, setOpen } = useFolds(list, unfold);
-  const shown = useUsefulColumns(list, columns);
+  const shown = useUsefulColumns(
+    columns,
+    list.loaded.flatMap(([, item]) => asGroup(item).rows),
+  );
   const [marked, setMarked] = useState<{ identity: string; place: Place }>();
   const mark = (place: Place) => setMarked({ identity: list.identity, place });
   const lineCount = lineOf({ group: list.count }, unfolded);

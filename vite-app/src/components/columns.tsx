@@ -176,25 +176,19 @@ const tokens = measure("Tokens", "total_tokens", (value) => count(Math.round(val
 const time = measure("Time", "duration", duration);
 const unsorted = (column: Column<Line>) => ({ ...column, sort: undefined });
 
-const distinct = (values: unknown[]) => new Set(values).size;
-
-/** Columns that take up room only once the rows give them something to say. */
-export const OPTIONAL: Record<string, (rows: RowSummary[]) => boolean> = {
-  // An environment often opens every episode with the same words.
-  "Row id": (rows) => 2 * distinct(rows.map((row) => row.question)) <= distinct(rows.map((row) => row.row_id)),
-  Expected: (rows) => rows.some((row) => row.expected),
-  Reason: (rows) => rows.some((row) => row.reason ?? row.cause),
-  Turns: (rows) => rows.some((row) => (row.turns ?? 0) > 1),
-  Tokens: (rows) => rows.some((row) => row.total_tokens !== null),
-  Time: (rows) => rows.some((row) => row.duration !== null),
-};
-
 export const COLUMNS = {
   rows: [index, result(96), rowId, question, answer, expected, reason, turns, tokens, time],
   questions: [index, result(150), rowId, unsorted(question), unsorted(answer), expected, reason, turns, tokens, time],
   everyRun: [run, result(96), question, answer, expected, reason, tokens, time],
-  trainingRows: [step, result(96), advantage, question, answer, reason, turns, tokens],
-  trainingGroups: [{ ...result(170), title: "Reward" }, advantage, question, answer, reason, turns, tokens].map(
-    unsorted,
-  ),
+  trainingRows: [step, result(96), advantage, question, answer, expected, reason, turns, tokens],
+  trainingGroups: [
+    { ...result(170), title: "Reward" },
+    advantage,
+    question,
+    answer,
+    expected,
+    reason,
+    turns,
+    tokens,
+  ].map(unsorted),
 };

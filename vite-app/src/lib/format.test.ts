@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { count, domainOf, duration, mean, percent, score, shortModel, signed, toneOf } from "./format";
+import { asText, count, domainOf, duration, mean, percent, score, shortModel, signed, toneOf } from "./format";
 
 describe("numbers", () => {
   test("what is not known is a dash, never 0", () => {
@@ -27,13 +27,7 @@ describe("numbers", () => {
     expect([0.1, -0.1, 0].map((x) => signed(x))).toEqual(["+0.100", "−0.100", "0.000"]));
 
   test("durations carry over", () =>
-    expect([0.25, 0.9999, 59.99, 119.7, 3660].map(duration)).toEqual([
-      "250 ms",
-      "1.0 s",
-      "1 min 0 s",
-      "2 min 0 s",
-      "1 h 1 min",
-    ]));
+    expect([0.25, 0.9999, 59.99, 119.7, 3660].map(duration)).toEqual(["250ms", "1.0s", "1m 0s", "2m 0s", "1h 1m"]));
 });
 
 test("only full marks are green, and rewards beyond 0 to 1 are not judged", () =>
@@ -45,3 +39,9 @@ test("an axis holds 0 to 1 and every value", () => {
 });
 
 test("a model's short name", () => expect(["hf/org/name", "out/final/"].map(shortModel)).toEqual(["name", "final"]));
+
+test("an embedded file is cut short, and other text is not", () => {
+  const long = "A".repeat(978);
+  const shown = JSON.parse(asText({ image: `data:image/png;base64,${long}`, text: long }));
+  expect(shown).toEqual({ image: "data:image/png;base64,… (1,000 characters)", text: long });
+});

@@ -38,11 +38,11 @@ export const range = (low: Figure, high: Figure) => `${mean(low)} to ${mean(high
 
 export function duration(seconds: number | null | undefined): string {
   if (seconds == null) return MISSING;
-  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 59.95) return `${seconds.toFixed(1)} s`;
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)}ms`;
+  if (seconds < 59.95) return `${seconds.toFixed(1)}s`;
   const rounded = Math.round(seconds);
   const minutes = Math.floor(rounded / 60);
-  return minutes < 60 ? `${minutes} min ${rounded % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return minutes < 60 ? `${minutes}m ${rounded % 60}s` : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
 }
 
 const moments = new Intl.DateTimeFormat(undefined, {
@@ -61,7 +61,15 @@ export function moment(iso: string): string {
 /** A model's name without its provider and owner, for where space is short. */
 export const shortModel = (model: string | null | undefined) => model?.split("/").findLast(Boolean) ?? "no model";
 
-export const asText = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+const LONGEST_DATA_URL = 200;
+
+/** An embedded file is pages of base64, which would bury the fields around it. */
+function shortenFiles(_: string, value: unknown) {
+  const file = typeof value === "string" && value.length > LONGEST_DATA_URL && /^data:[\w/+.-]+;base64,/.exec(value);
+  return file ? `${file[0]}… (${count(file.input.length)} characters)` : value;
+}
+
+export const asText = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, shortenFiles, 2));
 
 export type Tone = "good" | "bad" | "warn" | "muted";
 

@@ -8,6 +8,7 @@ import { Answer, GroupScore, text } from "../components/columns";
 import { Drawer } from "../components/Drawer";
 import { type Column, Grid } from "../components/Grid";
 import { Empty, Failure } from "../components/States";
+import { useUsefulColumns } from "../components/usefulColumns";
 import { score, shortModel, signed } from "../lib/format";
 import { useKeys } from "../lib/keys";
 import { toIndex, useUrlState } from "../lib/url";
@@ -27,6 +28,7 @@ const COLUMNS: Column<Pair>[] = [
       </strong>
     ),
   },
+  { title: "Row id", width: "minmax(90px, 0.9fr)", cell: (pair) => text(pair.row_id) },
   { title: "Question", width: "minmax(160px, 3fr)", cell: (pair) => text(pair.a.rows[0]?.question) },
   { title: "Expected", width: "minmax(80px, 0.8fr)", cell: (pair) => text(pair.a.rows[0]?.expected) },
   { title: "Score A", width: "124px", cell: (pair) => <GroupScore group={pair.a} /> },
@@ -53,6 +55,10 @@ export function Pairs({ comparison, path, topics }: { comparison: Comparison; pa
   ];
   const shown = options.find(({ value }) => value === url.show) ?? options.find(({ count }) => count > 0);
   const list = usePaged<Pair>({ topics, path, params: { show: shown?.value }, items: "pairs" }, shown?.count);
+  const columns = useUsefulColumns(
+    COLUMNS,
+    list.loaded.flatMap(([, pair]) => pair.a.rows),
+  );
   const [marked, setMarked] = useState<number>();
   const line = toIndex(url.at) ?? marked;
   const reading = Boolean(url.a && url.b);
@@ -93,7 +99,7 @@ export function Pairs({ comparison, path, topics }: { comparison: Comparison; pa
         <Grid
           label="Questions"
           identity={list.identity}
-          columns={COLUMNS}
+          columns={columns}
           count={list.count}
           at={list.at}
           onRange={list.show}

@@ -13,7 +13,8 @@ import { keyLabel, toMatrix } from "../lib/pivot";
 import { useUrlState, withParams } from "../lib/url";
 
 const NONE = "none";
-const DEFAULTS = { rows: "name", then_by: NONE, columns: "model", value: "score", aggregate: "mean" };
+// Training rollouts carry their base model's name, and must not be averaged into its evals.
+const DEFAULTS = { rows: "name", then_by: "kind", columns: "model", value: "score", aggregate: "mean" };
 const AGGREGATES = ["mean", "sum", "min", "max", "count"];
 const MOST_BARS = 240;
 
@@ -35,7 +36,7 @@ function Choose({
     <label>
       <span className="muted">{label}</span>
       <select
-        style={{ width: name === "aggregate" ? 80 : 150 }}
+        style={{ width: name === "aggregate" ? 80 : 130 }}
         value={value}
         onChange={(event) => update({ [name]: event.target.value })}
       >
@@ -113,7 +114,7 @@ function Results({ pivot, settings }: { pivot: Pivot; settings: Settings }) {
               {matrix.rows.map(({ keys, cells }) => (
                 <tr key={JSON.stringify(keys)}>
                   {keys.map((key, index) => (
-                    <th key={index} scope="row">
+                    <th key={index} scope="row" title={keyLabel(key)}>
                       {keyLabel(key)}
                     </th>
                   ))}

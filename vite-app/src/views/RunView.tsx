@@ -77,7 +77,12 @@ function Heading({ run }: { run: Experiment }) {
         />
       )}
       <Link
-        href={withParams("/pivot", { filterConfig, rows: training ? "step" : "outcome", columns: "none" })}
+        href={withParams("/pivot", {
+          filterConfig,
+          rows: training ? "step" : "outcome",
+          then_by: "none",
+          columns: "none",
+        })}
         className="button"
       >
         <Table2 />
