@@ -24,6 +24,9 @@ class TerminationReason(StrEnum):
     TIME_LIMIT = "time_limit"
 
 
+_REASONS = {reason.value: reason for reason in TerminationReason}
+
+
 class ErrorInfo(Model):
     """One entry of `Status.details`."""
 
@@ -186,7 +189,7 @@ class Status(Model):
 
     def get_termination_reason(self) -> TerminationReason | None:
         name = (self._detail(ErrorInfo.REASON_TERMINATION_REASON) or {}).get("termination_reason")
-        return next((reason for reason in TerminationReason if reason == name), None) if name else None
+        return _REASONS.get(name) if isinstance(name, str) else None
 
     def get_extra_info(self) -> dict[str, Any] | None:
         return self._detail(ErrorInfo.REASON_EXTRA_INFO)
