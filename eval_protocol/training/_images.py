@@ -6,9 +6,9 @@ from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import Message
-from eval_protocol.policies._local.policy import open_image
 from eval_protocol.policies._local.template import image_urls
 from eval_protocol.policies._local.tool_syntax import Tools
+from eval_protocol.policies._local.turns import encode_with_images, open_image
 from eval_protocol.training._transcript import Chat
 
 _PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
@@ -45,9 +45,8 @@ class PromptImages:
     def of(cls, chat: Chat, messages: Sequence[Message], tools: Tools | None) -> "PromptImages":
         text = chat.template.render(messages, tools)
         pictures = [open_image(url) for url in urls_in(messages)]
-        inputs = dict(chat.processor(text=[text], images=[pictures], add_special_tokens=False, return_tensors="pt"))
-        inputs.pop("attention_mask", None)
-        return cls(inputs.pop("input_ids")[0].tolist(), pictures, inputs)
+        prompt_ids, inputs = encode_with_images(chat.processor, text, pictures)
+        return cls(prompt_ids, pictures, inputs)
 
     @property
     def marks_tokens(self) -> bool:

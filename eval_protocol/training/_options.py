@@ -1,15 +1,13 @@
 """How turns are sampled in training: the trainer says how, and the eval says where a turn ends."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams
-from eval_protocol.policies._local.policy import constraint_of
 from eval_protocol.policies._local.settings import SamplingSettings
-from eval_protocol.policies._params import clean_params, take
+from eval_protocol.policies._local.turns import TurnOptions
+from eval_protocol.policies._params import clean_params
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _MORE_SAMPLING = ("presence_penalty", "frequency_penalty", "logit_bias")
@@ -22,14 +20,6 @@ _OF_A_SERVER = (
 LOADING = ("revision", "device", "dtype", "trust_remote_code", "max_batch_size")
 _REPLACED = (*SAMPLING, *_MORE_SAMPLING, *LOADING, "model", "seed", "n", "timeout", "request_timeout")
 _ALWAYS_KEPT = ("logprobs", "top_logprobs", "return_token_ids")
-
-
-@dataclass(frozen=True)
-class TurnOptions:
-    settings: SamplingSettings
-    constraint: Constraint | None
-    tools: list[dict[str, Any]] | None
-    template: dict[str, Any]
 
 
 def for_any_model(params: Mapping[str, Any]) -> CompletionParams:
@@ -80,11 +70,7 @@ def refuse_other_sampling(params: Mapping[str, Any], args: Any) -> None:
 def turn_options(params: Mapping[str, Any]) -> TurnOptions:
     """From an episode's parameters, to which its processor has added its defaults."""
     rest = {name: value for name, value in params.items() if name != "model"}
-    settings = SamplingSettings.take(rest)
-    constraint, tools = constraint_of(take(rest, "response_format")), take(rest, "tools")
-    template = dict(take(rest, "chat_template_kwargs") or {})
-    template |= {name: rest.pop(name) for name in ("chat_template", "reasoning_effort") if name in rest}
-    already_so = {"tool_choice": "auto", "parallel_tool_calls": True}
-    if refused := [name for name, value in rest.items() if name not in already_so or already_so[name] != value]:
-        raise ConfigurationError(f"completion_params has {', '.join(refused)}, which training does not support.")
-    return TurnOptions(settings, constraint, tools, template)
+    options = TurnOptions.take(rest)
+    if rest:
+        raise ConfigurationError(f"completion_params has {', '.join(rest)}, which training does not support.")
+    return options

@@ -6,15 +6,14 @@ from typing import Any
 
 from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError, ContextLengthError, DataLossError
-from eval_protocol.models import Message, TurnTokens, Usage
+from eval_protocol.models import Message, TurnTokens
 from eval_protocol.policies import Turn
-from eval_protocol.policies._local.policy import IMAGES_ARE_NOT_IDS
 from eval_protocol.policies._local.settings import Sampled
 from eval_protocol.policies._local.tool_syntax import Tools
+from eval_protocol.policies._local.turns import TurnOptions, sampled_turn
 from eval_protocol.policies._vllm import token_problem
 from eval_protocol.training._generation import Generation, TurnRequest
 from eval_protocol.training._images import PromptImages, refuse_uncarried, urls_in
-from eval_protocol.training._options import TurnOptions
 from eval_protocol.training._transcript import Chat
 
 
@@ -49,9 +48,7 @@ class TrainingPolicy:
         constraint: Constraint | None = None,
     ) -> Turn:
         options = self._options
-        if constraint and options.constraint:
-            raise ConfigurationError("completion_params has response_format, and the eval has a constraint. Keep one.")
-        tools, constraint = tools or options.tools, constraint or options.constraint
+        tools, constraint = tools or options.tools, options.constraint(constraint)
         refuse_uncarried(messages, urls_in(self._episode.with_images))
         prompt = self._next_prompt(messages, tools) if self.turns else self._first_prompt(messages, tools)
         settings = replace(options.settings, max_tokens=self._room_after(prompt), seed=self._episode.seed)
@@ -105,18 +102,10 @@ class TrainingPolicy:
         return min(room, self._options.settings.max_tokens or room)
 
     def _turn(self, request: TurnRequest, sampled: Sampled, tools: Tools | None) -> Turn:
-        prompt, ids = request.prompt_ids, sampled.ids
-        fields = {"prompt_ids": prompt, "completion_ids": ids, "logprobs": sampled.logprobs}
+        fields = {"prompt_ids": request.prompt_ids, "completion_ids": sampled.ids, "logprobs": sampled.logprobs}
         if problem := token_problem(fields, None):
             raise DataLossError(problem, permanent=True)
-        constrained = request.constraint is not None
-        message = self._chat.template.decode(prompt, ids, tools, stop=request.settings.stop, constrained=constrained)
+        turn = sampled_turn(self._chat.template, request, sampled, tools)
         self.turns.append(TurnTokens.model_validate(fields))
         self.was_cut_off = sampled.finish_reason == "length"
-        return Turn(
-            message=message,
-            finish_reason="tool_calls" if message.tool_calls and not self.was_cut_off else sampled.finish_reason,
-            usage=Usage(prompt_tokens=len(prompt), completion_tokens=len(ids), total_tokens=len(prompt) + len(ids)),
-            tokens=self.turns[-1],
-            token_error=IMAGES_ARE_NOT_IDS if self._images else None,
-        )
+        return turn

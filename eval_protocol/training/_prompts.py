@@ -10,7 +10,7 @@ from eval_protocol.environments._images import image_part
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow, InputMetadata, Message
 from eval_protocol.models._row import digest
-from eval_protocol.policies._local.policy import open_image
+from eval_protocol.policies._local.turns import open_image
 from eval_protocol.rollouts import SingleTurnRolloutProcessor
 from eval_protocol.runner._cases import Case
 from eval_protocol.runner._dataset import Dataset

@@ -7,7 +7,6 @@ from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, Message
 from eval_protocol.policies import Turn
-from eval_protocol.policies._text import split_reasoning
 from eval_protocol.rollouts import SingleTurnRolloutProcessor
 from eval_protocol.training._batch import Batch, Player
 from eval_protocol.training._options import SAMPLING
@@ -77,8 +76,6 @@ def _turn(completion: Any, ids: Sequence[int], trainer: Any) -> Turn:
     message = Message.model_validate(
         {"role": "assistant", **({"content": completion} if isinstance(completion, str) else completion[-1])}
     )
-    if not message.reasoning_content:
-        message.reasoning_content, message.content = split_reasoning(message.text)
     if trainer is None or not ids:
         return Turn(message=message)
     ended = ids[-1] in getattr(trainer, "eos_token_ids", [tokenizer_and_processor(trainer)[0].eos_token_id])

@@ -8,11 +8,12 @@ from typing import Any
 from eval_protocol.exceptions import ConfigurationError, InternalError
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.models._row import digest
+from eval_protocol.policies._local.turns import TurnOptions
 from eval_protocol.tokens import Sample, turns_to_samples
 from eval_protocol.training._batch import Batch, Player
 from eval_protocol.training._generation import Generation
 from eval_protocol.training._images import PromptImages
-from eval_protocol.training._options import TurnOptions, training_params, turn_options
+from eval_protocol.training._options import training_params, turn_options
 from eval_protocol.training._policy import Episode, TrainingPolicy
 from eval_protocol.training._prompts import Task
 from eval_protocol.training._run import TrainingRun

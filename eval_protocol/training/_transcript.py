@@ -7,6 +7,7 @@ from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import Message
+from eval_protocol.models._messages import split_reasoning
 from eval_protocol.policies._local.template import ChatTemplate
 from eval_protocol.policies._local.tool_syntax import Tools
 
@@ -52,7 +53,7 @@ class Chat:
         if self.rewrites_history:
             return
         before, now = self.template.render(messages[:reply], tools), self.template.render(messages, tools)
-        reasoning = (messages[reply].reasoning_content or "").strip()
+        reasoning = (messages[reply].reasoning_content or split_reasoning(messages[reply].text)[0] or "").strip()
         if not (now.startswith(before) and reasoning in now[len(before) :]):
             self.rewrites_history = True
             warnings.warn(

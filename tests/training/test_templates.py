@@ -57,9 +57,16 @@ def test_a_tool_result_is_appended_as_the_template_writes_it(name):
     check_appending(name, [QUESTION, Message(role="assistant", tool_calls=[call]), result], TOOLS)
 
 
-@pytest.mark.parametrize(("name", "reasoning", "rewrites"), [("qwen3", "Hm.", True), ("qwen2_5", None, False)])
-def test_only_a_template_that_rewrites_history_is_reported(name, reasoning, rewrites):
-    messages = [QUESTION, Message(role="assistant", content="One.", reasoning_content=reasoning), QUESTION]
+@pytest.mark.parametrize(
+    ("name", "reply", "rewrites"),
+    [
+        ("qwen3", {"content": "One.", "reasoning_content": "Hm."}, True),
+        ("qwen3", {"content": "<think>Hm.</think>One."}, True),
+        ("qwen2_5", {"content": "<think>Hm.</think>One."}, False),
+    ],
+)
+def test_only_a_template_that_rewrites_history_is_reported(name, reply, rewrites):
+    messages = [QUESTION, Message(role="assistant", **reply), QUESTION]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         chat_of(name).notice_rewriting(messages, 1, None)

@@ -22,7 +22,7 @@ from eval_protocol.runner import run_evaluation
 from eval_protocol.tokens import Sample
 from eval_protocol.training import prepare_training
 from eval_protocol.training._rollout_function import check_batch
-from tests.support.tiny_model import write_tiny_model
+from tests.support.tiny_model import CHAT_TEMPLATE, write_tiny_model
 from tests.training.tiny import (
     WORDS,
     Colours,
@@ -218,7 +218,8 @@ def test_under_a_template_that_rewrites_history_training_appends_and_says_so_onc
     trainer_for, tmp_path, script_replies
 ):
     script_replies(lambda prompt: "<think>hm</think>left")
-    model = write_tiny_model(tmp_path / "model")
+    forgetful = CHAT_TEMPLATE.replace("message.content", "message.content.split('</think>')[-1]")
+    model = write_tiny_model(tmp_path / "model", chat_template=forgetful)
     function = colour_eval(completion_params=[{"model": f"hf/{model}"}], input_rows=[numbered_rows(1, turns=3)])
     (evaluated,) = run_evaluation(function)[0].rows()
     trainer = trainer_for(
