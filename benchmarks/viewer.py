@@ -38,7 +38,7 @@ PAGES = {
     "  a transcript": "rows/large-062500-1",
     "  search, a word in nearly every row": "rows?run=large&q=w1",
     "  search, a word in 2% of rows": "rows?run=large&q=w300",
-    "  search, a word in 0.03% of rows": "rows?run=large&q=w19000",
+    "  search, a word in 0.3% of rows": "rows?run=large&q=w1800",
     "  search, a phrase": 'rows?run=large&q="w2 w3"',
     "all rows": "rows",
     "  the last page": "rows?offset=999900",
@@ -96,14 +96,24 @@ def cpu_seconds(process):
 
 def time_first_screens(viewer, browser):
     for label, path in SCREENS.items():
-        times = []
-        for _ in range(3):
+        times, cpu = [], []
+        for _ in range(5):
             with browser.new_context() as context:  # Nothing is cached.
                 page = context.new_page()
                 page.add_init_script(FIRST_LINE)
                 page.goto(viewer.url + path)
                 times.append(page.evaluate("window.drawn"))
-        report(f"First screen: {label}", statistics.median(times), "ms", 1_000)
+                devtools = context.new_cdp_session(page)
+                devtools.send("Performance.enable")
+                metrics = devtools.send("Performance.getMetrics")["metrics"]
+                cpu += [metric["value"] * 1000 for metric in metrics if metric["name"] == "ProcessTime"]
+        report(
+            f"First screen: {label}",
+            statistics.median(times),
+            "ms",
+            1_000,
+            f"tab's CPU {statistics.median(cpu):.0f} ms",
+        )
 
 
 def time_write_to_socket(viewer, store):

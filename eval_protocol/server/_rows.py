@@ -15,7 +15,7 @@ from eval_protocol.server._filters import Selection
 from eval_protocol.server._reader import Reader
 from eval_protocol.server._shapes import RowDetail, RowPage, RowSummary
 
-MOST_MATCHES_SORTED = 10_000
+MOST_MATCHES_SORTED = 2_000
 """A search that finds more is listed in the order in which rows began, since sorting it would take a while."""
 _MOST_SIBLINGS = 64
 _ROWS_SAMPLED_FOR_FIELDS = 60
