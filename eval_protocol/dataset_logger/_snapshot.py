@@ -177,7 +177,7 @@ def question_of(row: EvaluationRow) -> Message | None:
 
 def _growth(row: EvaluationRow, turns: int) -> Growth:
     reply = row.last_assistant_message() if turns else None
-    answer = bindable((reply.text or _calls_text(reply))[:PREVIEW_CHARS]) if reply else ""
+    answer = bindable((reply.answer or _calls_text(reply))[:PREVIEW_CHARS]) if reply else ""
     if (usage := row.execution_metadata.usage) is None:
         return Growth(len(row.messages), turns, None, None, None, answer)
     tokens = _integer(usage.prompt_tokens), _integer(usage.completion_tokens), _integer(usage.total_tokens)

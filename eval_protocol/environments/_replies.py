@@ -12,6 +12,7 @@ from eval_protocol.environments._prompts import encodable
 from eval_protocol.environments._session import Session
 from eval_protocol.environments._session_tools import call_action, is_tool_style
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
+from eval_protocol.models import Message
 
 _FENCED = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 _SCALARS = ("string", "integer", "number", "boolean")
@@ -47,9 +48,11 @@ class ReplyReader:
             hints.append(f"It is one of: {', '.join(field['enum'])}")
         return "\n".join(filter(None, [f"Reply with your next action's `{self._field}` and nothing else.", *hints]))
 
-    async def read(self, text: str) -> Any:
+    async def read(self, reply: Message, *, constrained: bool) -> Any:
         """Raises ActionError, with feedback for the model."""
-        text = encodable(text)
+        # A parser of the user's own, or a constraint, may be about the think block too.
+        whole = constrained or (self._parser is not None and self.format is None)
+        text = encodable(reply.text if whole else reply.answer)
         action = text if self.format is None else self.format.parse(text)
         if self._parser is not None:
             action = await self._parsed(self._parser, action)

@@ -103,7 +103,7 @@ class SteppedEnvironment(Environment):
         # Chat APIs refuse a history in which a tool call has no result.
         stray = [Message(role="tool", tool_call_id=call.id, content=_NO_TOOLS) for call in message.tool_calls or ()]
         try:
-            action = await self._reader.read(message.text)
+            action = await self._reader.read(message, constrained=self._dialogue.constrain)
             recorded = plain(action)
             result = await self._session.step(action)
         except (ActionError, RefusedActionError) as mistake:

@@ -26,6 +26,14 @@ class ChatCompletionContentPartImageParam(KeyedModel):
 ContentPart = ChatCompletionContentPartTextParam | ChatCompletionContentPartImageParam
 
 
+def split_reasoning(text: str, *, already_open: bool = False) -> tuple[str | None, str]:
+    """The reasoning and the answer of a reply that starts in a think block. One cut off inside it has no answer."""
+    if not (already_open or text.lstrip().startswith("<think>")):
+        return None, text
+    reasoning, _, answer = text.lstrip().removeprefix("<think>").partition("</think>")
+    return reasoning.strip() or None, answer.lstrip()
+
+
 def _new_call_id() -> str:
     return f"call_{os.urandom(8).hex()}"
 
@@ -76,6 +84,11 @@ class Message(Model):
         if self.content is None or isinstance(self.content, str):
             return self.content or ""
         return "".join(part["text"] for part in self.content if part["type"] == "text")
+
+    @property
+    def answer(self) -> str:
+        """`text` without a leading <think> block. Content keeps the block, since scorers check a reply's format."""
+        return split_reasoning(self.text)[1]
 
     def dump_mdoel_for_chat_completion_request(self) -> dict[str, Any]:
         """The fields that a chat API accepts. Existing eval files call it by this spelling."""

@@ -43,9 +43,9 @@ class EvaluationRow(Model):
         return next((message for message in reversed(self.messages) if message.role == "assistant"), None)
 
     def get_answer(self) -> str:
-        """The text of the last assistant message, or "" when there is none."""
+        """The text of the last assistant message without a leading <think> block, or "" when there is none."""
         message = self.last_assistant_message()
-        return message.text if message else ""
+        return message.answer if message else ""
 
     def get_first_user_message(self) -> Message | None:
         return next((message for message in self.messages if message.role == "user"), None)

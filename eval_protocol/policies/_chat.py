@@ -8,7 +8,7 @@ from eval_protocol.exceptions import EvalProtocolError, FailedPreconditionError,
 from eval_protocol.models import FunctionCall, Message, ToolCall, Usage
 from eval_protocol.policies._errors import excerpt, raise_embedded_error
 from eval_protocol.policies._policy import Turn
-from eval_protocol.policies._text import arguments_object, split_reasoning
+from eval_protocol.policies._text import arguments_object
 
 _FINISH_REASONS = {
     "max_tokens": "length",
@@ -52,8 +52,8 @@ def reading_reply(server: str) -> Iterator[None]:
         raise UnavailableError(f"{server} sent a reply that is not a chat completion ({problem}).") from None
 
 
-def read_turn(body: Mapping[str, Any], server: str, *, constrained: bool = False) -> Turn:
-    """The turn in a chat completion, without cost or token ids. A constrained reply keeps its think block."""
+def read_turn(body: Mapping[str, Any], server: str) -> Turn:
+    """The turn in a chat completion, without cost or token ids."""
     if not body.get("choices"):
         raise UnavailableError(f"{server} sent a reply with no choices.")
     with reading_reply(server):
@@ -64,7 +64,7 @@ def read_turn(body: Mapping[str, Any], server: str, *, constrained: bool = False
             raise UnavailableError(f"{server} gave up on the reply (finish_reason {reason!r}).")
         if reason == "content_filter":
             raise FailedPreconditionError(f"{server} withheld the reply with its content filter.", permanent=True)
-        message = _read_message(choice["message"], choice.get("logprobs"), constrained)
+        message = _read_message(choice["message"], choice.get("logprobs"))
         if not (reason or message.content or message.tool_calls or message.function_call):
             raise UnavailableError(f"{server} sent an empty reply with no finish_reason.")
         return Turn(message=message, finish_reason=_FINISH_REASONS.get(reason, reason or None), usage=_read_usage(body))
@@ -77,14 +77,12 @@ def split_content(parts: list[dict[str, Any]]) -> tuple[str | None, str]:
     return reasoning or None, "".join(part.get("text") or "" for part in parts)
 
 
-def _read_message(sent: Mapping[str, Any], logprobs: object, constrained: bool) -> Message:
+def _read_message(sent: Mapping[str, Any], logprobs: object) -> Message:
     content = sent.get("content") or sent.get("refusal") or ""
     reasoning = sent.get("reasoning_content") or sent.get("reasoning")
     if isinstance(content, list):
         listed, content = split_content(content)
         reasoning = reasoning or listed
-    elif not (reasoning or constrained):
-        reasoning, content = split_reasoning(content)
     return Message(
         role="assistant",
         content=content,

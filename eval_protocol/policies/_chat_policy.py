@@ -51,7 +51,7 @@ class ChatPolicy(ABC):
             if clash := next((name for name in ("response_format", "structured_outputs") if name in request), None):
                 raise ConfigurationError(f"completion_params has {clash}, and the eval has a constraint. Keep one.")
             request |= self._constraint_fields(constraint)
-        turn = self._read(await self._send(request), constrained=constraint is not None)
+        turn = self._read(await self._send(request))
         if not turn.message.tool_calls:
             self._check_options(turn)
             if constraint:
@@ -61,8 +61,8 @@ class ChatPolicy(ABC):
     def _constraint_fields(self, constraint: Constraint) -> dict[str, Any]:
         return {"response_format": response_format(constraint)}
 
-    def _read(self, body: dict[str, Any], *, constrained: bool) -> Turn:
-        turn = read_turn(body, self._server, constrained=constrained)
+    def _read(self, body: dict[str, Any]) -> Turn:
+        turn = read_turn(body, self._server)
         reported = getattr(turn.usage, "cost", None)
         cost = cost_of(turn.usage, self._given_prices, reported, self._listed_prices)
         return replace(turn, cost=cost) if cost else turn
@@ -73,7 +73,9 @@ class ChatPolicy(ABC):
             raise ConfigurationError(f"{self._server} ignored logprobs. Remove it, or use a server that has them.")
         wanted = self._params.get("response_format")
         wants_json = isinstance(wanted, dict) and wanted.get("type") in ("json_object", "json_schema")
-        if wants_json and not obeys(Constraint(json_schema={}), text, cut_off=turn.finish_reason == "length"):
+        if wants_json and not obeys(
+            Constraint(json_schema={}), turn.message.answer, cut_off=turn.finish_reason == "length"
+        ):
             problem = f"{self._server} ignored response_format, and replied: {excerpt(text)}"
             raise FailedPreconditionError(problem, permanent=True)
 

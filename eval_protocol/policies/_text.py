@@ -2,20 +2,10 @@
 
 import json
 
-_THINK, _END_THINK = "<think>", "</think>"
-
 
 def well_formed(text: str) -> str:
     """`text` with U+FFFD for each half of a surrogate pair, which tokenizers and servers refuse."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def split_reasoning(text: str, *, already_open: bool = False) -> tuple[str | None, str]:
-    """The reasoning and the answer of a reply that starts in a think block. One cut off inside it has no answer."""
-    if not (already_open or text.lstrip().startswith(_THINK)):
-        return None, text
-    reasoning, _, answer = text.lstrip().removeprefix(_THINK).partition(_END_THINK)
-    return reasoning.strip() or None, answer.lstrip()
 
 
 def arguments_object(arguments: str) -> dict[str, object] | None:

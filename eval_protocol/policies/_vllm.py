@@ -27,8 +27,8 @@ class VLLMPolicy(OpenAIPolicy):
     async def _send(self, request: dict[str, Any]) -> dict[str, Any]:
         return await super()._send({"return_token_ids": True, "logprobs": True} | request)
 
-    def _read(self, body: dict[str, Any], *, constrained: bool) -> Turn:
-        turn = super()._read(body, constrained=constrained)
+    def _read(self, body: dict[str, Any]) -> Turn:
+        turn = super()._read(body)
         logprobs = turn.message.logprobs
         if not self._params.get("logprobs"):
             # The numbers are kept with the ids. The server's own form is many times as large.

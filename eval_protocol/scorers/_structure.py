@@ -16,7 +16,7 @@ _TAGS = ["<think>", "</think>", "<answer>", "</answer>"]
 def think_answer(row: EvaluationRow) -> EvaluateResult:
     """1 when the reply is <think>...</think><answer>...</answer>, with something in both and nothing outside."""
     message = row.last_assistant_message()
-    text = row.get_answer()
+    text = message.text if message else ""
     if message and message.reasoning_content:
         # The server has taken the think block out of the reply.
         text = f"<think>{message.reasoning_content}</think>{text}"

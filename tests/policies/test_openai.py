@@ -92,8 +92,8 @@ async def test_the_history_that_is_sent_is_valid_and_the_messages_keep_their_tex
     [
         (completion(None, reasoning_content="hm", finish_reason="length"), "", "hm", "length"),
         (completion("4", reasoning="hm"), "4", "hm", "stop"),
-        (completion("<think>5? no</think>\n\n4"), "4", "5? no", "stop"),
-        (completion("<think>maybe 4", finish_reason="MAX_TOKENS"), "", "maybe 4", "length"),
+        (completion("<think>5? no</think>\n\n4"), "<think>5? no</think>\n\n4", None, "stop"),
+        (completion("<think>maybe 4", finish_reason="MAX_TOKENS"), "<think>maybe 4", None, "length"),
         (completion("Write <think> first"), "Write <think> first", None, "stop"),
         (completion([{"thinking": [{"text": "hm"}]}, {"type": "text", "text": "4"}]), "4", "hm", "stop"),
         (completion(None, refusal="No."), "No.", None, "stop"),

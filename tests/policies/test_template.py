@@ -34,8 +34,12 @@ def read(tokenizer, reply, tools=(ADD_TOOL,), **options):
     ("name", "reply", "expected"),
     [
         ("qwen2_5", f"Sure.\n{JSON_CALL}\n{JSON_CALL}<|im_end|>", (None, "Sure.", [("add", ARGUMENTS)] * 2)),
-        ("qwen3", f"<think>\n{JSON_CALL}?\n</think>\n\n3<|im_end|>", (f"{JSON_CALL}?", "3", [])),
-        ("qwen3", "<think>\nIt may be 3", ("It may be 3", "", [])),
+        (
+            "qwen3",
+            f"<think>\n{JSON_CALL}?\n</think>\n\n3<|im_end|>",
+            (None, f"<think>\n{JSON_CALL}?\n</think>\n\n3", []),
+        ),
+        ("qwen3", "<think>\nIt may be 3", (None, "<think>\nIt may be 3", [])),
         ("qwen3_5_think", f"hm\n</think>\n\n{MARKUP_CALL}\n</tool_call>", ("hm", "", [("add", ARGUMENTS)])),
         ("qwen3_5_nothink", "3<|im_end|>", (None, "3", [])),
         ("qwen3_coder", MARKUP_CALL[:30], (None, "", [("add", MARKUP_CALL[12:30])])),
@@ -63,7 +67,7 @@ def test_a_tokenizers_response_template_reads_any_other_syntax():
         read(tokenizer, "")
     tokenizer.response_template = glm4moe_template
     call = "<tool_call>add\n<arg_key>a</arg_key>\n<arg_value>1</arg_value>\n</tool_call>"
-    assert read(tokenizer, f"\n<think>hm</think>\n{call}") == ("hm", "", [("add", '{"a": 1}')])
+    assert read(tokenizer, f"\n<think>hm</think>\n{call}") == (None, "\n<think>hm</think>\n", [("add", '{"a": 1}')])
     assert read(tokenizer, "one two", stop=[" two"]) == (None, "one", [])
 
 

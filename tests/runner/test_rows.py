@@ -176,3 +176,11 @@ print(run_evaluation(half)[0].summary.score)
 """
     done = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True, text=True, cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("0.5\n", "")
+
+
+def test_a_format_check_sees_the_think_block_and_the_answer_leaves_it_out(model_server):
+    model_server.script = lambda request: "<think>0, or 1?</think>\n1"
+    result = run_one(
+        lambda row: row.messages[-1].content.startswith("<think>") and is_right(row), sums(1), model_server
+    )
+    assert result.summary.score == 1

@@ -6,8 +6,9 @@ from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError, InvalidArgumentError
 from eval_protocol.models import FunctionCall, Message, ToolCall
+from eval_protocol.models._messages import split_reasoning
 from eval_protocol.policies._local.tool_syntax import CLOSE, OPEN, CallReader, Tools, read_bare, read_tagged
-from eval_protocol.policies._text import arguments_object, split_reasoning, well_formed
+from eval_protocol.policies._text import arguments_object, well_formed
 
 _MARKERS = (OPEN, CLOSE, "<think>", "</think>")
 _PROBE_CALL = FunctionCall(name="probe_tool", arguments='{"word": "yes"}')
@@ -72,12 +73,16 @@ class ChatTemplate:
         text = text[: min(cuts, default=len(text))]
         if constrained:
             return Message(role="assistant", content=text)
-        if self._has_own_parser and (message := self._parse(prompt_ids, completion_ids, tools, stop if cuts else ())):
-            return message
         thinking = self._text(prompt_ids[-8:]).rstrip().endswith("<think>")
-        reasoning, text = split_reasoning(text, already_open=thinking)
-        text, calls = self._call_reader(text, tools) if tools and self._call_reader else (text, [])
-        return _reply(text, reasoning, calls)
+        reasoning, answer = split_reasoning(text, already_open=thinking)
+        message = self._parse(prompt_ids, completion_ids, tools, stop if cuts else ()) if self._has_own_parser else None
+        if message is None:
+            rest, calls = self._call_reader(answer, tools) if tools and self._call_reader else (answer, [])
+            message = _reply(rest, reasoning, calls)
+        # A block that the model opened itself is part of what it wrote, as it is on a server.
+        if not thinking and (block := text[: len(text) - len(answer)]):
+            message.content, message.reasoning_content = block + message.answer, None
+        return message
 
     def _text(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
