@@ -17,6 +17,9 @@ _SECRET_NAME = re.compile(
     r"|(^|(access|api|auth|bearer|session|refresh|hf|ad|id)[-_]?)token$|(access|private|subscription)[-_]?key",
     re.IGNORECASE,
 )
+# Names such as `answer_key` and `stop_token` are no secrets, so for these the value decides.
+_KEY_NAME = re.compile(r"[-_](key|token)$", re.IGNORECASE)
+_KEY_SHAPE = re.compile(r"(?=.*[\d-])[\w.=+/-]{12,}")
 _URL_USER = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 _URL_QUERY_SECRET = re.compile(r"([?&][\w-]*(?:key|token|secret|signature|sig)=)([^&\s\"']+)", re.IGNORECASE)
 # Local servers are given keys such as "x" or "EMPTY". Replacing those everywhere would garble ordinary text.
@@ -56,25 +59,29 @@ def redact(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _redact_entry(name, value) for name, value in params.items()}
 
 
+def header_pairs(headers: Any) -> list[tuple[Any, Any]]:
+    return list(headers.items() if isinstance(headers, Mapping) else map(tuple, headers))
+
+
 def _redact_entry(name: object, value: Any) -> Any:
-    if isinstance(value, str):
-        return _hide(value, True) if is_secret_name(name) else scrub(value) if "://" in value else value
     if value is None or isinstance(value, int | float):
         return value
-    if isinstance(value, Mapping):
+    if is_secret_name(name) or (isinstance(value, str) and _KEY_NAME.search(str(name)) and _KEY_SHAPE.fullmatch(value)):
+        return _hide(value, True)
+    if str(name).lower().endswith("headers") and isinstance(value, Mapping | list | tuple):
         # A gateway may take its key in a header of any name, so no header's value is kept.
-        if str(name).lower().endswith("headers"):
-            return {header: _hide(text, _may_be_key(header, text)) for header, text in value.items()}
+        return {pair[0]: _hide(pair[-1], may_be_key(pair[0], pair[-1])) for pair in header_pairs(value)}
+    if isinstance(value, Mapping):
         return redact(value)
     if isinstance(value, list | tuple):
         return [_redact_entry(name, item) for item in value]
-    return _describe(name, value)
+    if not isinstance(value, str):
+        return _describe(value)
+    return scrub(value) if "://" in value else value
 
 
-def _describe(name: object, value: object) -> str:
+def _describe(value: object) -> str:
     """Clients, classes and the like are stored as text that is the same in every process."""
-    if is_secret_name(name):
-        return REDACTED
     if isinstance(value, type) or inspect.isfunction(value):
         return value.__qualname__
     text = repr(sorted(value, key=repr) if isinstance(value, set | frozenset) else value)
@@ -82,7 +89,7 @@ def _describe(name: object, value: object) -> str:
     return text if plain else f"<{type(value).__name__}>"
 
 
-def _may_be_key(header: object, value: object) -> bool:
+def may_be_key(header: object, value: object) -> bool:
     return (
         is_secret_name(header)
         or re.search("key|token", str(header), re.IGNORECASE) is not None
@@ -91,6 +98,8 @@ def _may_be_key(header: object, value: object) -> bool:
 
 
 def _hide(value: object, also_in_text: bool) -> str:
-    if also_in_text:
-        remember(str(value))
+    if isinstance(value, Mapping):
+        redact(value)
+    elif also_in_text and isinstance(value, str):
+        remember(value)
     return REDACTED

@@ -21,7 +21,7 @@ def command(a: str, b: str, markdown: bool, rows: int, db_path: Path | None, as_
     from eval_protocol.runner import compare_experiments
     from eval_protocol.runner._markdown import comparison_report
     from eval_protocol.runner._result import RowBrief, changed_rows
-    from eval_protocol.runner._wording import brief_line, comparison_lines
+    from eval_protocol.runner._wording import brief_line, change_lines, comparison_lines
 
     if markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
@@ -38,7 +38,7 @@ def command(a: str, b: str, markdown: bool, rows: int, db_path: Path | None, as_
     for label, run in (("A", store.find_experiment(comparison.a)), ("B", store.find_experiment(comparison.b))):
         state = "" if run.status == "finished" else f"  ({run.status})"
         click.echo(f"{label}  {one_line(run.experiment_id)}  {one_line(run.name)}  {one_line(run.model or '-')}{state}")
-    click.echo("\n".join(["", *comparison_lines(comparison)]))
+    click.echo("\n".join(["", *comparison_lines(comparison), *change_lines(comparison)]))
     regressed = set(comparison.regressed_rows)
     for title, went_down in (("Regressed", True), ("Improved", False)):
         if lines := [f"  {brief_line(brief)}" for brief in changed if (brief.row_id in regressed) == went_down]:

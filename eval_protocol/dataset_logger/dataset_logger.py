@@ -8,7 +8,7 @@ __all__ = ["DatasetLogger"]
 
 
 class DatasetLogger(ABC):
-    """Implement `log` and `read`. They may be called from any thread, and the row may change once `log` returns."""
+    """Implement `log` and `read`. An eval calls them on the thread that started it; training, on any thread."""
 
     keeps_experiments: bool = False
     """False has every row logged once more when its experiment ends, with the aggregate score and verdict on it."""

@@ -1,6 +1,7 @@
 """Showing an eval to pytest as an ordinary parametrized test."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -23,7 +24,7 @@ def adapt(collector: pytest.Module | pytest.Class, function: Callable[..., Any])
     own_marks: list[pytest.Mark] = vars(function).setdefault("_ep_marks", list(getattr(function, "pytestmark", ())))
     # Evals bring their own event loop, and anyio would run one once for each of its backends.
     marks = [_with_ids(mark) for mark in own_marks if mark.name not in ("asyncio", "anyio")]
-    if getattr(collector.config.option, "ep_completion_params", None):
+    if collector.config.getoption("--ep-completion-params") or os.environ.get("EP_COMPLETION_PARAMS"):
         marks = [mark for mark in marks if _parametrized([mark]) != [_STACKED]]
     vars(function)["pytestmark"] = [*marks, pytest.mark.evaluation.mark]
     optional = inspect.signature(evaluation.function).parameters.keys() | {_STACKED}

@@ -4,17 +4,22 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
 from eval_protocol.runner import Evaluation, run_evaluation_async
 from eval_protocol.runner._wording import failure_text
 
 
 async def call_directly(evaluation: Evaluation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    __tracebackhide__ = True  # pytest prints a frame's arguments, and these may hold a key.
     if args or "row" in kwargs or "rows" in kwargs:
         value = evaluation.function(*args, **kwargs)
         return await value if inspect.isawaitable(value) else value
     overrides = _decorator_arguments(kwargs)
-    results = await run_evaluation_async(evaluation, fixtures=kwargs, settings=current_settings(), **overrides)
+    try:
+        results = await run_evaluation_async(evaluation, fixtures=kwargs, settings=current_settings(), **overrides)
+    except EvalProtocolError as error:
+        raise error.with_traceback(None) from None
     if failed := [failure_text(result) for result in results if not result.passed]:
         raise AssertionError("\n\n".join(failed))
     return None

@@ -1,15 +1,15 @@
 """Running one collected case, and turning its verdict into the test's."""
 
+import asyncio
 import dataclasses
 import inspect
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TextIO
 
 import pytest
 
-from eval_protocol._secrets import redact, scrub
+from eval_protocol._secrets import REDACTED, redact, scrub
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
@@ -46,22 +46,36 @@ def case_of(item: pytest.Function) -> Case:
     params = item.callspec.params
     case = params["ep_case"]
     assert isinstance(case, Case)
-    others = redact({name: value for name, value in params.items() if name not in _NOT_VARIANTS})
-    variant = ", ".join(
-        f"{name}={re.sub(r' at 0x[0-9a-f]+', '', repr(value))}" for name, value in sorted(others.items())
-    )
-    stacked = f"{_stacked_position(item)}:" if "completion_params" in params else ""
-    return dataclasses.replace(case, slot=stacked + case.slot, variant=variant)
+    variant = ", ".join(_describe(item, name) for name in sorted(params) if name not in _NOT_VARIANTS)
+    if "completion_params" in params:
+        position, count = _position(item, "completion_params")
+        case = dataclasses.replace(case, slot=f"{position}:{case.slot}", of=case.of * count)
+    return dataclasses.replace(case, variant=variant)
 
 
-def _stacked_position(item: pytest.Function) -> int:
-    given = item.callspec.params["completion_params"]
+def _describe(item: pytest.Function, name: str) -> str:
+    """Objects and secrets all read alike, so they go by their place among the parameter's values."""
+    shown = repr(redact({name: item.callspec.params[name]})[name])
+    return f"{name}={shown}" + (f"#{_position(item, name)[0]}" if "<" in shown or REDACTED in shown else "")
+
+
+def _position(item: pytest.Function, name: str) -> tuple[int, int]:
+    """Which of a parameter's values the item has, and how many there are."""
+    given = item.callspec.params[name]
     for mark in item.iter_markers("parametrize"):
-        for position, entry in enumerate(mark.args[1] if len(mark.args) > 1 else mark.kwargs["argvalues"]):
-            values = entry if isinstance(entry, Mapping) else getattr(entry, "values", entry)
+        entries = list(mark.args[1] if len(mark.args) > 1 else mark.kwargs["argvalues"])
+        for position, entry in enumerate(entries):
+            values = entry.values if isinstance(entry, type(pytest.param())) else entry
             if values is given or (isinstance(values, list | tuple) and any(value is given for value in values)):
-                return position
-    return 0
+                return position, len(entries)
+    return item.callspec.indices[name], 1
+
+
+def _fixtures_loop(item: pytest.Function) -> asyncio.AbstractEventLoop | None:
+    """The loop on which pytest-asyncio has set up the eval's async fixtures, which may be tied to it."""
+    definitions = getattr(item._request, "_fixture_defs", {}).values()
+    values = [definition.cached_result[0] for definition in definitions if definition.cached_result]
+    return next((value.get_loop() for value in reversed(values) if isinstance(value, asyncio.Runner)), None)
 
 
 def run_item(item: pytest.Function, function: Callable[..., Any], terminal: TextIO | None, reported: list[str]) -> None:
@@ -91,7 +105,8 @@ def _run(
     }
     fixtures = {name: item.instance if name == "self" else item.funcargs[name] for name in wanted}
     observer = _Reporter(item, evaluation, settings, terminal, reported)
-    return run_blocking(run_case(evaluation, case, settings, fixtures=fixtures, observer=observer))
+    work = run_case(evaluation, case, settings, fixtures=fixtures, observer=observer)
+    return run_blocking(work, _fixtures_loop(item) if fixtures else None)
 
 
 class _Reporter(ProgressLine):

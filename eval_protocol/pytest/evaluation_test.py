@@ -95,6 +95,7 @@ def evaluation_test(
 
         @functools.wraps(function)
         async def test(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
             return await call_directly(evaluation, args, kwargs)
 
         limits = {

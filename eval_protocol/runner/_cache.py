@@ -39,6 +39,8 @@ class ReplyCache:
 
     def __call__(self, row: EvaluationRow, params: CompletionParams) -> Policy:
         execution, row_id = row.execution_metadata, row.input_metadata.row_id
+        if execution.run_index is None:  # A row of the processor's own making, whose repeats cannot be told apart.
+            return self._policies(row, params)
         copies = self._copies.setdefault(row_id, {})
         sample = [row_id, copies.setdefault(execution.row_index, len(copies)), execution.run_index, self._member]
         # A second attempt means that the first was no good, and replaying it would fail in the same way.
@@ -61,7 +63,7 @@ class ReplyCache:
 
     def describe(self) -> str:
         if not self.asked:
-            return "The cache was not used: no model call went through config.policy_factory."
+            return "The cache was not used: no model call went through config.policy_factory with the eval's own row."
         return f"{self.replayed:,} of {self.asked:,} replies came from the cache."
 
     @contextmanager

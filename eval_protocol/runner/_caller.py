@@ -12,6 +12,7 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
 
+from eval_protocol.runner._loops import on_rollout_loop
 from eval_protocol.runner._relay import Relay
 
 # SIGALRM is no use here, since scorers such as math-verify set and clear it themselves.
@@ -52,6 +53,9 @@ class Caller:
 
     async def call(self, function: Callable[[], Any], limit: float | None = None) -> Any:
         """The result of `function()`, awaited if need be. Raises Overdue once it has had `limit` seconds."""
+        if limit is not None and asyncio.get_running_loop() is self._loop:
+            # The time is kept on another thread, since the call may block this one.
+            return await on_rollout_loop(self.call(function, limit))
         call = _Call(function, limit)
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.get_running_loop().create_future()
         self._calls.send_soon(partial(self._start, call, outcome))

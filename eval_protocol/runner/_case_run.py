@@ -1,7 +1,8 @@
 """One test case from start to verdict. This coroutine runs on the caller's thread."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from eval_protocol.runner._result import ExperimentResult
 from eval_protocol.runner._scoring import Scorer
 from eval_protocol.runner._settings import Settings
 from eval_protocol.runner._track import Track
+
+_WITHOUT_USER_COROUTINES = ("SingleTurnRolloutProcessor", "NoOpRolloutProcessor", "OpenEnvRolloutProcessor")
 
 
 class Observer:
@@ -65,14 +68,15 @@ async def run_case(
                 raise ConfigurationError("--ep-ray cannot be used here: the model is in this process.")
             evaluation, scorer = move_to_ray(evaluation, case.members, arguments, settings, tracks, cleanups)
         pipeline = _pipeline(evaluation, case, settings, prepared, scorer, policies or SharedPolicies(), cleanups)
+        on_loop = _here if _needs_one_loop(evaluation, case) and settings.ray is None else on_rollout_loop
         if not settings.rescore:
-            set_up(evaluation.rollout_processor, cleanups)
+            set_up(evaluation.rollout_processor, cleanups, on_loop)
         for track in tracks:
             track.logger.log_experiment(track.experiment)
             track.logger.flush()  # A store that cannot be written is found before anything is paid for.
         observer.started(tracks)
         try:
-            await on_rollout_loop(pipeline.run(prepared.groups, prepared.group_count))
+            await on_loop(pipeline.run(prepared.groups, prepared.group_count))
         except RunStoppedError as error:
             stopped = str(error)
         except BaseException as error:
@@ -91,10 +95,23 @@ async def run_case(
     return results
 
 
-def set_up(processor: RolloutProcessor, cleanups: AsyncExitStack) -> None:
+def _needs_one_loop(evaluation: Evaluation, case: Case) -> bool:
+    """An async scorer may share a client or a lock with the user's code in the rollout, and those work on one loop."""
+    only_ours = type(evaluation.rollout_processor).__name__ in _WITHOUT_USER_COROUTINES
+    own_client = any("http_client" in params for params in case.members)
+    return inspect.iscoroutinefunction(evaluation.function) and (own_client or not only_ours)
+
+
+async def _here(work: Coroutine[Any, Any, Any]) -> Any:
+    return await work
+
+
+def set_up(
+    processor: RolloutProcessor, cleanups: AsyncExitStack, on_loop: Callable[[Any], Awaitable[Any]] = on_rollout_loop
+) -> None:
     # Registered first, so that a setup that fails halfway is undone too.
     cleanups.callback(processor.cleanup)
-    cleanups.push_async_callback(lambda: on_rollout_loop(processor.acleanup()))
+    cleanups.push_async_callback(lambda: on_loop(processor.acleanup()))
     processor.setup()
 
 

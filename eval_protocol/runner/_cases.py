@@ -25,8 +25,10 @@ class Case:
     members: tuple[CompletionParams, ...]
     """One experiment each. Only a groupwise case has several."""
     kwargs: Mapping[str, Any]
+    of: int = 1
+    """How many cases the eval has."""
     variant: str = ""
-    """The ids of the pytest parameters that it runs with."""
+    """The pytest parameters that it runs with."""
 
     @property
     def id(self) -> str:
@@ -46,9 +48,10 @@ def cases_of(evaluation: Evaluation) -> list[Case]:
     source = next(name for name in SOURCES if getattr(evaluation, name) is not None)
     params = [dict(entry or {}) for entry in evaluation.completion_params or [None]]
     groups = [tuple(params)] if evaluation.mode == "groupwise" else [(entry,) for entry in params]
-    combinations = itertools.product(_datasets(evaluation, source), groups, evaluation.evaluation_test_kwargs or [None])
+    all_kwargs = evaluation.evaluation_test_kwargs or [None]
+    combinations = list(itertools.product(_datasets(evaluation, source), groups, all_kwargs))
     return [
-        Case(str(slot), source, data, members, kwargs or {})
+        Case(str(slot), source, data, members, kwargs or {}, of=len(combinations))
         for slot, (data, members, kwargs) in enumerate(combinations)
     ]
 

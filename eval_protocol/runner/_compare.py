@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Literal
 
+from pydantic import Field
+
 from eval_protocol import stats
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.exceptions import FailedPreconditionError
+from eval_protocol.models import Experiment
 from eval_protocol.models._base import Model
+from eval_protocol.runner._provenance import changes_between
 
 Scores = Mapping[str, Sequence[float]]
 
@@ -37,6 +41,8 @@ class Comparison(Model):
     regressed: int
     improved_rows: list[str]
     regressed_rows: list[str]
+    changes: list[str] = Field(default_factory=list)
+    """How the two were set up differently, in words: the model, its parameters, the dataset, the scoring function."""
 
 
 def compare_scores(a: str, scores_a: Scores, b: str, scores_b: Scores) -> Comparison:
@@ -70,5 +76,13 @@ def stored_scores(store: SqliteEvaluationRowStore, experiment_id: str) -> dict[s
 
 def compare_experiments(store: SqliteEvaluationRowStore, a: str, b: str) -> Comparison:
     """Compare two stored runs, each named by its id, a prefix of it, `latest` or `latest~1`."""
-    a, b = store.find_experiment(a).experiment_id, store.find_experiment(b).experiment_id
-    return compare_scores(a, stored_scores(store, a), b, stored_scores(store, b))
+    runs = store.find_experiment(a), store.find_experiment(b)
+    a, b = (run.experiment_id for run in runs)
+    comparison = compare_scores(a, stored_scores(store, a), b, stored_scores(store, b))
+    comparison.changes = changes_of(*runs)
+    return comparison
+
+
+def changes_of(a: Experiment, b: Experiment) -> list[str]:
+    """Nothing is known of a run that was imported or logged by hand."""
+    return list(changes_between(a.fingerprint, b.fingerprint).values()) if a.fingerprint and b.fingerprint else []

@@ -137,13 +137,15 @@ class _RowIds:
     def name(self, row: EvaluationRow, record: Record | None = None) -> _Entry:
         content = _content_digest(row)
         given = row.input_metadata.row_id
-        if given is not None and given not in self._generated:
+        if isinstance(given, str) and given not in self._generated:
             return _Entry(row, content, record)
-        base = given or content
-        count = self.counts[base] = self.counts.get(base, 0) + 1
+        row_id = base = content if given is None else str(given)
+        if given is None or given in self._generated:
+            count = self.counts[base] = self.counts.get(base, 0) + 1
+            row_id = base if count == 1 else f"{base}-{count}"
         if record is None:  # The row may be the user's own object, which is left as it was.
             row = row.model_copy(update={"input_metadata": row.input_metadata.model_copy()})
-        row.input_metadata.row_id = base if count == 1 else f"{base}-{count}"
+        row.input_metadata.row_id = row_id
         return _Entry(row, content, record)
 
 

@@ -27,8 +27,11 @@ def load_evaluation(target: str) -> Evaluation:
 def evaluations_in(module: ModuleType) -> dict[str, Evaluation]:
     """A module's evals by name, in the order of their definition."""
     functions = {name: value for name, value in vars(module).items() if callable(value)}
-    described = {name: getattr(function, "__ep_params__", None) for name, function in functions.items()}
-    return {name: evaluation for name, evaluation in described.items() if isinstance(evaluation, Evaluation)}
+    return {
+        name: Evaluation.of(f)
+        for name, f in functions.items()
+        if isinstance(getattr(f, "__ep_params__", None), Evaluation)
+    }
 
 
 def import_file(path: Path) -> ModuleType:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -85,7 +85,15 @@ class Evaluation:
             raise ConfigurationError(
                 f"{getattr(function, '__name__', function)} is not decorated with @evaluation_test."
             )
-        return evaluation
+        stacked = [
+            # A pytest.param holds its value in `values`.
+            dict(entry if isinstance(entry, Mapping) else entry.values[0] or {})
+            for mark in getattr(function, "pytestmark", ())
+            if mark.name == "parametrize" and mark.args[:1] == ("completion_params",) and evaluation.mode != "groupwise"
+            for entry in (mark.args[1] if len(mark.args) > 1 else mark.kwargs["argvalues"])
+            if entry is not None
+        ]
+        return replace(evaluation, completion_params=stacked) if stacked else evaluation
 
     @property
     def name(self) -> str:

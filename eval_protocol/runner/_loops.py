@@ -67,9 +67,9 @@ async def on_rollout_loop(work: Coroutine[Any, Any, _T]) -> _T:
         raise
 
 
-def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
+def run_blocking(work: Coroutine[Any, Any, _T], idle_loop: asyncio.AbstractEventLoop | None = None) -> _T:
     """Run `work` on this thread, even in a notebook, where a loop is running. Ctrl-C cancels it, and waits for that."""
-    with _outer_loop_paused(), _this_threads_loop() as loop:
+    with _outer_loop_paused(), contextlib.nullcontext(idle_loop) if idle_loop else _this_threads_loop() as loop:
         task = loop.create_task(work)
         try:
             return loop.run_until_complete(task)

@@ -9,6 +9,7 @@ from eval_protocol.runner._compare import Comparison
 from eval_protocol.runner._result import ExperimentResult, RowBrief
 from eval_protocol.runner._wording import (
     cause_lines,
+    change_lines,
     comparison_lines,
     examples_title,
     results_table,
@@ -28,14 +29,18 @@ def results_report(results: Sequence[ExperimentResult]) -> str:
 
 
 def comparison_report(comparison: Comparison, flipped: Sequence[RowBrief]) -> str:
-    blocks = [f"## From {_code(comparison.a)} to {_code(comparison.b)}", " ".join(comparison_lines(comparison))]
+    blocks = [f"## From {_code(comparison.a)} to {_code(comparison.b)}", *_comparison_blocks(comparison)]
     return "\n\n".join([*blocks, *_rows_block("Rows that changed", flipped, comparison)]) + "\n"
+
+
+def _comparison_blocks(comparison: Comparison) -> list[str]:
+    return [" ".join(comparison_lines(comparison)), *map(_escaped, change_lines(comparison))]
 
 
 def _details(result: ExperimentResult) -> list[str]:
     blocks = [f"**Failed.** {_escaped(failure)}" for failure in result.experiment.failures]
     if result.comparison:
-        blocks.append(" ".join(comparison_lines(result.comparison)))
+        blocks += _comparison_blocks(result.comparison)
     blocks += map(_escaped, result.notes)
     if result.summary.causes:
         blocks += ["Unscored rows:", "\n".join(f"- {_code(line, table=False)}" for line in cause_lines(result.summary))]

@@ -6,6 +6,7 @@ from typing import Any
 
 from eval_protocol.models import EvaluationRow, Status
 from eval_protocol.rollouts import RolloutProcessorConfig
+from eval_protocol.runner._before_scoring import undo_scoring
 from eval_protocol.runner._breaker import Breaker
 from eval_protocol.runner._caller import Caller
 from eval_protocol.runner._evaluation import Evaluation
@@ -36,6 +37,7 @@ class Pipeline:
         self._configs = configs
         self._breakers = breakers
         self._scoring_slots = asyncio.Semaphore(evaluation.max_concurrent_evaluations)
+        self._starting = asyncio.Lock()
         self._open: dict[Job, None] = {}
         self._stopping = False
 
@@ -61,6 +63,9 @@ class Pipeline:
         return iter(groups)
 
     async def _work(self, groups: Iterator[list[Job]]) -> None:
+        # One at a time. Requests that leave together come back together, and then wait for each other on every round.
+        async with self._starting:
+            await asyncio.sleep(0)
         for group in groups:
             self._open.update(dict.fromkeys(group))
             pending = [self._roll_out(job) for job in group if job.needs_rollout or job.first_attempt]
@@ -92,8 +97,10 @@ class Pipeline:
                 self._scorer.unscored(job.row, Status.error("Another rollout of its group failed"))
         elif ready:
             for job in ready:
-                if not job.attempts:  # A resumed row that had its score, in a group that is scored again.
-                    _set_eval_status(job.row, Status.eval_running())
+                if not (
+                    job.attempts or _waits(job.row)
+                ):  # A resumed row with a score, in a group that is scored again.
+                    _set_eval_status(undo_scoring(job.row), Status.eval_running())
             async with self._scoring_slots:
                 rows = await self._scorer.score([job.row for job in ready], self._caller)
             for job, row in zip(ready, rows, strict=True):

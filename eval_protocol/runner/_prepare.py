@@ -19,6 +19,7 @@ from eval_protocol.runner import _reuse
 from eval_protocol.runner._cases import Case
 from eval_protocol.runner._dataset import Dataset
 from eval_protocol.runner._evaluation import Evaluation
+from eval_protocol.runner._own_logger import OnCallersThread
 from eval_protocol.runner._plan import Job, JobMaker, dataset_job, plan
 from eval_protocol.runner._provenance import code_version, new_experiment
 from eval_protocol.runner._settings import Settings
@@ -49,6 +50,8 @@ def store_of(logger: DatasetLogger, flag: str) -> SqliteEvaluationRowStore:
 
 def prepare(evaluation: Evaluation, case: Case, settings: Settings) -> Prepared:
     logger = logger_of(evaluation, settings)
+    if logger is not default_logger and not isinstance(logger, SqliteDatasetLoggerAdapter):
+        logger = OnCallersThread(logger)
     if settings.rescore:
         return _prepare_rescore(evaluation, case, logger, settings.rescore)
     dataset = Dataset(evaluation, case)

@@ -4,35 +4,33 @@ import ast
 import functools
 import inspect
 import json
+import os
 import re
 import subprocess
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from eval_protocol._secrets import REDACTED, redact
+from eval_protocol._secrets import REDACTED, header_pairs, may_be_key, redact, scrub
 from eval_protocol.models import CompletionParams, Experiment
 from eval_protocol.models._row import digest
 from eval_protocol.runner._cases import Case, params_id
 from eval_protocol.runner._evaluation import Evaluation, parse_threshold
 
-SCORING_MARKS = ("eval", "scoring function", "evaluation_test_kwargs", "variant")
+SCORING_MARKS = ("eval", "folder", "scoring function", "evaluation_test_kwargs", "variant")
 # These decide whether a reply arrives, not what it says, and changing them is how a failed run gets mended.
-_OPERATIONAL = {
-    "timeout",
-    "request_timeout",
-    "request_timeout_s",
-    "stream",
-    "proxy",
-    "ssl_verify",
-    "http_client",
-    "max_response_bytes",
-    "max_batch_size",
-    "headers",
-    "extra_headers",
-    "default_headers",
-}
+_OPERATIONAL = {"timeout", "request_timeout", "request_timeout_s", "stream", "max_response_bytes", "max_batch_size"}
+_OPERATIONAL |= {"proxy", "ssl_verify", "http_client"}
+_ADDRESS_VARIABLES = (
+    "EP_LLM_API_BASE",
+    "EP_LLM_BASE_URL",
+    "OPENAI_BASE_URL",
+    "OPENAI_API_BASE",
+    "VLLM_BASE_URL",
+    "HOSTED_VLLM_API_BASE",
+)
+_PROJECT_MARKERS = (".git", "pyproject.toml", "pytest.ini", "setup.py", "setup.cfg", "tox.ini")
 
 
 def new_experiment(evaluation: Evaluation, case: Case, member: int, dataset_digest: str, rows: int) -> Experiment:
@@ -54,6 +52,7 @@ def new_experiment(evaluation: Evaluation, case: Case, member: int, dataset_dige
             **_fingerprint(evaluation, case, params),
             "dataset": dataset_digest,
             "_slot": f"{case.slot}.{member}",
+            "_cases": str(case.of * len(case.members)),
         },
     )
 
@@ -62,12 +61,12 @@ def _fingerprint(evaluation: Evaluation, case: Case, params: CompletionParams) -
     """Names that start with an underscore locate the experiment, and are not compared."""
     processor = evaluation.rollout_processor
     arguments = inspect.signature(type(processor).__init__).parameters
-    options = {
-        name: value for name in arguments if isinstance(value := getattr(processor, name, None), str | int | float)
-    }
+    kept = {name: getattr(processor, name, getattr(processor, f"_{name}", None)) for name in arguments}
+    options = {name: value for name, value in kept.items() if isinstance(value, str | int | float)}
     options |= {name: _described(value) for name, value in getattr(processor, "_shaping", {}).items() if value}
     return {
         "eval": f"{_source_file(evaluation.function).name}::{evaluation.function.__qualname__}",
+        "folder": _folder_in_project(_source_file(evaluation.function)),
         "variant": case.variant,
         "scoring function": _code_digest(evaluation.function),
         "evaluation_test_kwargs": _text(redact(case.kwargs)),
@@ -76,6 +75,7 @@ def _fingerprint(evaluation: Evaluation, case: Case, params: CompletionParams) -
         "steps": str(evaluation.steps),
         "rollout_processor": type(processor).__qualname__,
         "rollout_processor_kwargs": _text(redact(evaluation.rollout_processor_kwargs or {})),
+        "mcp_config_path": _file_digest(evaluation.mcp_config_path),
         **_each("rollout_processor", options),
         **_each("completion_params", params),
     }
@@ -90,14 +90,45 @@ def _described(setting: Any) -> Any:
     return setting.name if isinstance(setting, Path) else setting
 
 
+def changes_between(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """Each difference of two fingerprints, in words."""
+    names = sorted(name for name in old.keys() | new.keys() if name[0] != "_" and old.get(name) != new.get(name))
+    return {
+        name: f"the {name} has changed"
+        if name in ("dataset", "scoring function")
+        else f"{name} was {old.get(name, 'unset')} and is now {new.get(name, 'unset')}"
+        for name in names
+    }
+
+
 def _each(prefix: str, values: dict[str, Any]) -> dict[str, str]:
     return {f"{prefix}.{name}": text for name, text in what_shapes_replies(values).items()}
 
 
 def what_shapes_replies(params: dict[str, Any]) -> dict[str, str]:
     """Each parameter as short text that is the same in every process. Keys and timeouts are left out."""
-    shown = redact(params).items()
-    return {name: _text(value) for name, value in shown if name not in _OPERATIONAL and value != REDACTED}
+    shown = {name: value for name, value in redact(params).items() if name not in _OPERATIONAL and value != REDACTED}
+    for name in [name for name in shown if name.endswith("headers")]:
+        # A header may route the request to another model.
+        plain = sorted(str(pair) for pair in header_pairs(params[name] or ()) if not may_be_key(pair[0], pair[-1]))
+        shown[name] = digest(plain)[:12] if plain else None
+    model = str(params.get("model") or "hf/")
+    if not (model.startswith("hf/") or params.get("base_url") or params.get("api_base")):
+        shown["base_url"] = (
+            ", ".join(scrub(os.environ[name]) for name in _ADDRESS_VARIABLES if os.environ.get(name)) or None
+        )
+    return {name: _text(value) for name, value in shown.items() if value is not None}
+
+
+def _file_digest(path: str | None) -> str:
+    return digest(Path(path).read_bytes())[:12] if path and Path(path).is_file() else "none"
+
+
+def _folder_in_project(file: Path) -> str:
+    """Tells two files of the same name apart, and is the same in every checkout."""
+    folders = file.resolve().parents
+    root = next((folder for folder in folders if any((folder / name).exists() for name in _PROJECT_MARKERS)), None)
+    return folders[0].relative_to(root).as_posix() if root else folders[0].name
 
 
 def _text(value: Any) -> str:

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.exceptions import ConfigurationError, NotFoundError
 from eval_protocol.models import EvaluationRow, Experiment, Status
+from eval_protocol.runner._before_scoring import undo_scoring
 from eval_protocol.runner._plan import Job, JobMaker
-from eval_protocol.runner._provenance import SCORING_MARKS
+from eval_protocol.runner._provenance import SCORING_MARKS, changes_between
 from eval_protocol.runner._track import Track
+
+_SAME_CASE = ("eval", "folder", "variant", "_slot")
 
 
 class StoredRows:
@@ -32,16 +35,13 @@ class StoredRows:
 def experiment_to_resume(store: SqliteEvaluationRowStore, wanted: Experiment) -> Experiment | None:
     """The last run like `wanted`, made ready to go on. None when this case has never run."""
     marks = wanted.fingerprint
-    earlier = [
+    # By its place too, since cases that differ only in an object look alike.
+    same_case = [
         experiment
         for experiment in store.list_experiments(name=wanted.name)
-        if experiment.kind == "eval"
-        and all(experiment.fingerprint.get(name) == marks[name] for name in ("eval", "variant"))
+        if experiment.kind == "eval" and all(experiment.fingerprint.get(name) == marks[name] for name in _SAME_CASE)
     ]
-    same_case = [experiment for experiment in earlier if experiment.fingerprint.get("_slot") == marks["_slot"]]
-    # Cases that were reordered are still found. A group's members are not, since they may be alike but for their place.
-    candidates = same_case if wanted.mode == "groupwise" else same_case + earlier
-    found = next((experiment for experiment in candidates if not _changes(experiment, wanted)), None)
+    found = next((experiment for experiment in same_case if not changes_between(experiment.fingerprint, marks)), None)
     if found is None and same_case:
         raise ConfigurationError(_refusal(same_case[0], wanted))
     if found is None:
@@ -54,24 +54,12 @@ def experiment_to_resume(store: SqliteEvaluationRowStore, wanted: Experiment) ->
     return wanted.model_copy(update={name: getattr(found, name) for name in kept} | {"pid": os.getpid()})
 
 
-def _changes(old: Experiment, new: Experiment) -> dict[str, tuple[str, str]]:
-    names = sorted(name for name in old.fingerprint.keys() | new.fingerprint.keys() if not name.startswith("_"))
-    pairs = {name: (old.fingerprint.get(name, "unset"), new.fingerprint.get(name, "unset")) for name in names}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
-
-
 def _refusal(old: Experiment, new: Experiment) -> str:
-    changes = _changes(old, new)
-    lines = [
-        f"the {name} has changed"
-        if name in ("dataset", "scoring function")
-        else f"{name} was {before} and is now {after}"
-        for name, (before, after) in changes.items()
-    ]
+    changes = changes_between(old.fingerprint, new.fingerprint)
     advice = "Undo the change, or start a new run without --ep-resume."
     if changes.keys() <= set(SCORING_MARKS):
         advice = f"Score its rollouts again with --ep-rescore {old.experiment_id}, then resume."
-    return f"Run {old.experiment_id} cannot be resumed: {'; '.join(lines)}. {advice}"
+    return f"Run {old.experiment_id} cannot be resumed: {'; '.join(changes.values())}. {advice}"
 
 
 def resuming(stored: dict[Track, StoredRows], new_job: JobMaker) -> JobMaker:
@@ -90,7 +78,7 @@ def resuming(stored: dict[Track, StoredRows], new_job: JobMaker) -> JobMaker:
             if row.evaluation_result:
                 row.evaluation_result.agg_score = row.evaluation_result.standard_error = None
         else:
-            track.stamp(_without_score(row), row_index, run_index, rollout_id)
+            track.stamp(undo_scoring(row), row_index, run_index, rollout_id)
         return Job(track, row, lambda: row)
 
     return make
@@ -124,7 +112,7 @@ def rescored_experiment(old: Experiment, today: Experiment, stored: StoredRows) 
     for name in list(marks):
         if name in SCORING_MARKS:
             marks[name] = today.fingerprint[name]
-        elif name not in old.fingerprint and name not in ("dataset", "_slot"):
+        elif name not in old.fingerprint and name not in ("dataset", "_slot", "_cases"):
             del marks[name]
     kept = {name: getattr(old, name) for name in ("model", "completion_params", "case_id")}
     return today.model_copy(
@@ -148,18 +136,10 @@ def rescoring(stored: dict[Track, StoredRows]) -> JobMaker:
         if row.rollout_status.is_running():
             answered = row.eval_metadata is None and row.last_assistant_message() is not None
             row.rollout_status = Status.rollout_finished() if answered else Status.aborted("The rollout never finished")
-        track.stamp(_without_score(row), row_index, run_index, rollout_id)
+        track.stamp(undo_scoring(row), row_index, run_index, rollout_id)
         return Job(track, row, lambda: row)
 
     return make
-
-
-def _without_score(row: EvaluationRow) -> EvaluationRow:
-    """A function that sets no result must fail, not inherit the last one's. What the dataset gave it is kept."""
-    status = row.eval_metadata.status if row.eval_metadata else None
-    if status is None or not (status.is_running() or row.get_outcome() == "aborted"):
-        row.evaluation_result = None
-    return row
 
 
 def link_group(experiments: Sequence[Experiment]) -> None:

@@ -7,8 +7,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from pydantic import ValidationError
+
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
-from eval_protocol.models import EvalMetadata, EvaluateResult, EvaluationRow, Status
+from eval_protocol.models import EvalMetadata, EvaluateResult, EvaluationRow, MetricResult, Status
+from eval_protocol.runner._before_scoring import Unscored
 from eval_protocol.runner._caller import Caller, Overdue
 from eval_protocol.runner._evaluation import Evaluation
 from eval_protocol.runner._failures import error_status
@@ -40,7 +43,7 @@ class Scorer:
         """One call of the function, on finished rollouts: a single one if it is pointwise. The order is kept."""
         evaluation = self._evaluation
         pointwise = evaluation.mode == "pointwise"
-        given = list(rows)
+        given, before = list(rows), [Unscored(row) for row in rows]
         data = {"row": rows[0]} if pointwise else {"rows": given}
         started = time.perf_counter()
         try:
@@ -56,7 +59,8 @@ class Scorer:
                 raise
             prefix = "" if isinstance(error, _BadResultError) else "The scorer failed: "
             scored = [self.unscored(row, error_status(error, prefix)) for row in rows]
-        for row in scored:
+        for row, unscored in zip(scored, before, strict=True):
+            unscored.note_changes(row)
             row.execution_metadata.eval_duration_seconds = time.perf_counter() - started
             self._settle(row)
         return scored
@@ -75,6 +79,8 @@ class Scorer:
             self.unscored(row, Status.error("The scorer did not set row.evaluation_result to an EvaluateResult"))
         elif result.is_score_valid and not (hasattr(result.score, "__float__") and math.isfinite(result.score)):
             self.unscored(row, Status.error(f"The scorer gave the score {result.score!r}"))
+        elif misfit := _mend_metrics(result):
+            self.unscored(row, Status.error(f"The scorer's metric {misfit!r} is not a MetricResult(score=, reason=)"))
         elif metadata.status is None or metadata.status.is_running():
             metadata.status = Status.eval_finished() if result.is_score_valid else Status.score_invalid()
 
@@ -85,6 +91,17 @@ class Scorer:
                 name=evaluation.name, num_runs=evaluation.num_runs, aggregation_method=evaluation.aggregation_method
             )
         return row.eval_metadata
+
+
+def _mend_metrics(result: EvaluateResult) -> str | None:
+    """Assignments are not validated, so a metric may be a dict. Gives the name of one that cannot be read."""
+    result.metrics = result.metrics or {}
+    for name, metric in result.metrics.items():
+        try:
+            result.metrics[name] = MetricResult.model_validate(metric)
+        except ValidationError:
+            return name
+    return None
 
 
 def _stops_the_run(error: BaseException) -> bool:

@@ -7,7 +7,14 @@ from rich.text import Text
 
 from eval_protocol._text import one_line
 from eval_protocol.runner._result import ExperimentResult
-from eval_protocol.runner._wording import brief_line, cause_lines, comparison_lines, results_table, shows_flipped
+from eval_protocol.runner._wording import (
+    brief_line,
+    cause_lines,
+    change_lines,
+    comparison_lines,
+    results_table,
+    shows_flipped,
+)
 
 _LEFT_ALIGNED = ("eval", "model", "score [95%]", "verdict")
 _VERDICT_STYLES = {"passed": "green", "failed": "bold red", "stopped": "yellow"}
@@ -50,7 +57,7 @@ def _remarks(result: ExperimentResult) -> list[str]:
     remarks = [one_line(note, 300) for note in result.notes]
     if result.passed:
         remarks += [f"Unscored: {line}" for line in cause_lines(result.summary)]
-        remarks += comparison_lines(result.comparison) if result.comparison else []
+        remarks += [*comparison_lines(result.comparison), *change_lines(result.comparison)] if result.comparison else []
         if result.experiment.rescored_from and shows_flipped(result):
             remarks += [f"  {brief_line(brief)}" for brief in result.examples]
     return remarks

@@ -8,7 +8,9 @@ from array import array
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from eval_protocol._secrets import redact
 from eval_protocol.dataset_logger import DatasetLogger
+from eval_protocol.dataset_logger._repair import parse_row
 from eval_protocol.models import EvalMetadata, EvaluationRow, Experiment, Status
 from eval_protocol.models._base import parse_json
 from eval_protocol.models._ids import generate_id
@@ -68,6 +70,8 @@ class Track:
         execution, score = row.execution_metadata, row.get_score()
         place = (execution.row_index or 0) * self.experiment.num_runs + (execution.run_index or 0)
         self.tally.add(row)
+        if row.input_metadata.completion_params != self.experiment.completion_params:  # A processor has set its own.
+            row.input_metadata.completion_params = redact(row.input_metadata.completion_params or {})
         if score is not None:
             keep = heapq.heappush if len(self._lowest) < _EXAMPLES else heapq.heappushpop
             keep(self._lowest, (-score, -place, len(self._ended)))
@@ -80,7 +84,7 @@ class Track:
         experiment.status = "finished" if complete else "aborted"
         experiment.duration_seconds = (experiment.duration_seconds or 0) + time.monotonic() - self.started
         experiment.summary = self.tally.summary(experiment.aggregation_method, experiment.num_runs)
-        lowest = [EvaluationRow.from_json(self._ended[index]) for *_, index in sorted(self._lowest, reverse=True)]
+        lowest = [parse_row(self._ended[index].decode()) for *_, index in sorted(self._lowest, reverse=True)]
         result = ExperimentResult(
             experiment=experiment,
             summary=experiment.summary,
@@ -92,7 +96,7 @@ class Track:
         return result
 
     def __iter__(self) -> Iterator[EvaluationRow]:
-        return (EvaluationRow.model_validate(record) for record, _ in self.records())
+        return (parse_row(json.dumps(record)) for record, _ in self.records())
 
     def records(self) -> Iterator[tuple[dict[str, Any], bool]]:
         """Each ended row as JSON values, in dataset order and with the experiment's figures, and whether it scored."""

@@ -105,6 +105,14 @@ def comparison_lines(comparison: Comparison) -> list[str]:
     return lines
 
 
+def change_lines(comparison: Comparison) -> list[str]:
+    """Kept apart from the figures, since they quote the user's text."""
+    lines = [f"Changed: {one_line(change.removeprefix('completion_params.'), 250)}." for change in comparison.changes]
+    if "the dataset has changed" in comparison.changes and not (comparison.only_in_a or comparison.only_in_b):
+        lines.append("The rows differ under the same ids. Check that each id is still the same question.")
+    return lines
+
+
 def cause_lines(summary: Summary) -> list[str]:
     causes = list(summary.causes.items())
     lines = [f"{count:,} x {one_line(scrub(cause), 300)}" for cause, count in causes[:_CAUSES_SHOWN]]
@@ -134,7 +142,7 @@ def failure_text(result: ExperimentResult) -> str:
     if experiment.status == "aborted":
         return "\n".join(lines)
     if result.comparison:
-        lines += comparison_lines(result.comparison)
+        lines += [*comparison_lines(result.comparison), *change_lines(result.comparison)]
     if summary.causes:
         lines += ["Unscored rows:", *(f"  {line}" for line in cause_lines(summary))]
     if examples := [brief for brief in result.examples if worth_showing(result, brief)][:5]:

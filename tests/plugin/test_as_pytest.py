@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import xml.etree.ElementTree as ET
 import pytest
 
 from eval_protocol.dataset_logger import logger_for
+from eval_protocol.runner import Evaluation
 from tests.support.model_server import add_numbers, failure, last_text
 
 ASYNC_PLUGINS = {
@@ -266,3 +268,64 @@ def test_a_run_without_evals_imports_nothing_heavy(project):
 def test_folders_named_pytest_do_not_shadow_the_real_one():
     assert not [entry for entry in sys.path if entry.endswith(("/tests", "/eval_protocol"))]
     assert hasattr(sys.modules["pytest"], "fixture")
+
+
+def test_an_async_fixture_is_used_on_its_own_loop(project):
+    project.write("""
+        import asyncio, pytest_asyncio
+
+        @pytest_asyncio.fixture
+        async def loop():
+            yield asyncio.get_running_loop()
+
+        @sums(passed_threshold=1)
+        async def test_same_loop(row, loop):
+            return loop is asyncio.get_running_loop()
+    """)
+    project.run_here(*ASYNC_PLUGINS["asyncio-strict"]).assert_outcomes(passed=1)
+
+
+def test_cases_that_differ_only_in_an_object_keep_their_own_runs_and_baselines(project):
+    project.write("""
+        class Rule:
+            def __init__(self, score):
+                self.score = score
+
+        @pytest.mark.parametrize("rule", [Rule(0), Rule(1)])
+        @sums()
+        def test_rules(row, rule):
+            return rule.score
+    """)
+    project.run_here("--ep-save-baseline=b.json")
+    project.run_here("--ep-resume", "--ep-success-threshold=1").assert_outcomes(passed=1, failed=1)
+    project.run_here("--ep-baseline=b.json").assert_outcomes(passed=2)
+
+
+def test_saving_one_case_keeps_the_others_entries(project):
+    source = """
+        @sums(completion_params=[{{**MODEL, "model": f"openai/{{name}}"}} for name in {}])
+        def test_sums(row):
+            return 1
+    """
+    for names, selected in ((["old"], "old"), (["added", "old"], "added"), (["old", "added"], "old")):
+        project.write(source.format(names))
+        project.run_here("--ep-save-baseline=b.json", "-k", selected)
+    entries = json.loads((project.path / "b.json").read_text())["evals"]
+    assert sorted(entry["fingerprint"]["completion_params.model"] for entry in entries) == [
+        '"openai/added"',
+        '"openai/old"',
+    ]
+
+
+def test_a_variable_replaces_stacked_parameters(project, model_server, monkeypatch):
+    monkeypatch.setenv("EP_COMPLETION_PARAMS", json.dumps([model_server.params(name) for name in "xy"]))
+    path = project.write("""
+        @pytest.mark.parametrize("completion_params", [MODEL, pytest.param({**MODEL, "seed": 1})])
+        @sums(completion_params=None, max_dataset_rows=1)
+        def test_stacked(row):
+            return 1
+    """)
+    project.run_here().assert_outcomes(passed=2)
+    assert [request["model"] for request in model_server.requests] == ["x", "y"]
+    outside_pytest = Evaluation.of(runpy.run_path(path)["test_stacked"])
+    assert [params.get("seed") for params in outside_pytest.completion_params] == [None, 1]

@@ -169,7 +169,8 @@ def test_a_summary_that_cannot_be_written_fails_the_run(run):
 
 def test_baseline_flags(run, model_server):
     run("--ep-save-baseline=b.json", "--ep-max-rows=all").stdout.fnmatch_lines(["Saved the baseline to *b.json."])
-    run("--ep-baseline=b.json").stdout.fnmatch_lines(["*4/4*passed", "  Inconclusive*", "  The rows differ: 4 *"])
+    fewer = run("--ep-baseline=b.json", "--ep-max-rows=6")
+    fewer.stdout.fnmatch_lines(["*6/6*passed", "  Inconclusive*", "  The rows differ: 2 *"])
     model_server.script = lambda request: "0"
     result = run("--ep-baseline=b.json", "--ep-max-rows=all", "--ep-success-threshold=0")
     result.assert_outcomes(failed=1)

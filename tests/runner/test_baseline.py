@@ -43,7 +43,9 @@ def test_a_baseline_of_other_rows_cannot_pass(model_server, baseline, rows, word
 def test_changed_content_under_the_same_ids_is_mentioned(model_server, baseline):
     rows = sums(30)
     rows[0].messages[0].content = "Add 0 and 1."
-    assert "rows differ" in run_one(is_right, rows, model_server, Settings(baseline=baseline)).notes[0]
+    assert run_one(is_right, rows, model_server, Settings(baseline=baseline)).comparison.changes == [
+        "the dataset has changed"
+    ]
 
 
 def test_invalid_scores_count_against_a_baseline(tmp_path):
@@ -51,9 +53,9 @@ def test_invalid_scores_count_against_a_baseline(tmp_path):
         return EvaluateResult(score=1, is_score_valid=decides or row.ground_truth != "1")
 
     decides = True
-    run_one(judge, sums(4), settings=Settings(save_baseline=tmp_path / "b.json"))
+    run_one(judge, sums(9), settings=Settings(save_baseline=tmp_path / "b.json"))
     decides = False
-    assert not run_one(judge, sums(4), settings=Settings(baseline=tmp_path / "b.json")).passed
+    assert not run_one(judge, sums(9), settings=Settings(baseline=tmp_path / "b.json")).passed
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,6 @@ def test_each_model_is_held_to_its_own_entry(model_server, tmp_path):
     model_server.script = lambda request: add_numbers(request) if request["model"] == "good" else "0"
     evaluation = make_eval(is_right, sums(20), model_server, completion_params=[good, bad])
     run_evaluation(evaluation, settings=Settings(save_baseline=path))
-    run_evaluation(evaluation, settings=Settings(save_baseline=path), completion_params=[bad])
     run_one(lambda row: 1.0, sums(1), settings=Settings(save_baseline=path))
     assert len(json.loads(path.read_text())["evals"]) == 3
     swapped = run_evaluation(evaluation, settings=Settings(baseline=path), completion_params=[bad, good])
@@ -111,3 +112,20 @@ def test_the_report_shows_flipped_rows_and_keeps_their_text_as_text(model_server
     assert "The score fell from 1.000" in html
     assert html.count("@everyone</code></td>") == 10
     assert "<img" not in html
+
+
+def test_a_baseline_too_small_to_fail_does_not_pass(model_server, baseline):
+    result = run_one(is_right, sums(30), model_server, Settings(baseline=baseline, max_rows=4))
+    assert "cannot gate" in result.experiment.failures[0]
+
+
+def test_removing_a_case_does_not_shift_the_others_onto_its_entry(tmp_path):
+    scores = {"new": 0, "strict": 1}
+    settings = [{"rule": "new"}, {"rule": "strict"}]
+    evaluation = make_eval(lambda row, rule: scores[rule], sums(20), evaluation_test_kwargs=settings)
+    run_evaluation(evaluation, settings=Settings(save_baseline=tmp_path / "b.json"))
+    scores["strict"] = 0
+    (result,) = run_evaluation(
+        evaluation, settings=Settings(baseline=tmp_path / "b.json"), evaluation_test_kwargs=settings[1:]
+    )
+    assert result.comparison.verdict == "worse"

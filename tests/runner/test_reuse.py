@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from eval_protocol import run_evaluation
+from eval_protocol import EvaluateResult, SingleTurnRolloutProcessor, run_evaluation
 from eval_protocol.dataset_logger import logger_for
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.runner import Settings
-from tests.support.evals import is_right, make_eval, quick_retries, run_one, stored_rows, sums
-from tests.support.model_server import add_numbers, failure, last_text
+from tests.support.evals import is_right, make_eval, question, quick_retries, run_one, stored_rows, sums
+from tests.support.model_server import ModelServer, add_numbers, failure, last_text
 
 RESUME = Settings(resume=True)
 CACHE = Settings(cache=True)
@@ -169,3 +169,48 @@ def test_the_cache_tells_parameters_and_copies_of_a_row_apart(model_server, db_p
 
 def test_a_cache_that_no_call_went_through_says_so():
     assert "not used" in run_one(is_right, sums(1), settings=CACHE).notes[0]
+
+
+def test_another_address_or_routing_header_is_another_model(model_server, monkeypatch):
+    monkeypatch.setenv("EP_LLM_BASE_URL", model_server.url)
+    params = [{"model": "openai/m", "extra_headers": {"X-Route": route}} for route in "ab"]
+    evaluation = make_eval(is_right, sums(2), model_server, completion_params=params)
+    run_evaluation(evaluation, settings=CACHE)
+    assert len(model_server.requests) == 4
+    with ModelServer(lambda request: "0") as other:
+        monkeypatch.setenv("EP_LLM_BASE_URL", other.url)
+        with pytest.raises(ConfigurationError, match="base_url was"):
+            run_evaluation(evaluation, settings=RESUME)
+        assert [result.summary.score for result in run_evaluation(evaluation, settings=CACHE)] == [0, 0]
+
+
+class Rebuilding(SingleTurnRolloutProcessor):
+    def __init__(self, prefix):
+        self._prefix = prefix
+
+    async def rollout(self, row, config):
+        return await super().rollout(question(self._prefix + row.messages[0].text), config)
+
+
+def test_a_processors_own_rows_are_not_cached_and_its_arguments_are_compared(model_server):
+    for _ in range(2):
+        run_one(is_right, sums(1), model_server, CACHE, num_runs=2, rollout_processor=Rebuilding("a"))
+    assert len(model_server.requests) == 4
+    with pytest.raises(ConfigurationError, match='prefix was "a"'):
+        run_one(is_right, sums(1), model_server, RESUME, num_runs=2, rollout_processor=Rebuilding("b"))
+
+
+def test_rescoring_starts_from_the_rollout_as_it_was(model_server):
+    def destructive(row):
+        truth, row.ground_truth = row.ground_truth, "used"
+        return row.messages.pop().content == truth
+
+    run_one(destructive, sums(2), model_server)
+    assert [run_one(destructive, sums(2), model_server, Settings(rescore="latest")).summary.score for _ in "ab"] == [
+        1,
+        1,
+    ]
+    judged = question("q")
+    judged.evaluation_result = EvaluateResult(score=0.5)
+    run_one(lambda row: row, [judged])
+    assert run_one(lambda row: row, [judged], settings=Settings(rescore="latest")).summary.score == 0.5

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from packaging.version import Version
@@ -167,6 +169,7 @@ def test_results_file_is_in_dataset_order_and_gives_no_score_to_a_failure(db_pat
 def test_the_runner_works_in_a_script_without_pytest(tmp_path):
     script = """
 import sys
+from contextlib import closing
 sys.modules["pytest"] = None
 from eval_protocol import EvaluationRow, NoOpRolloutProcessor, evaluation_test, run_evaluation
 @evaluation_test(input_rows=[[EvaluationRow()]], rollout_processor=NoOpRolloutProcessor())
@@ -184,3 +187,25 @@ def test_a_format_check_sees_the_think_block_and_the_answer_leaves_it_out(model_
         lambda row: row.messages[-1].content.startswith("<think>") and is_right(row), sums(1), model_server
     )
     assert result.summary.score == 1
+
+
+def test_a_custom_logger_may_hold_a_connection_of_the_main_thread(model_server):
+    class OwnTable(ListLogger):
+        def log(self, row):
+            db.execute("REPLACE INTO rows VALUES (?, ?)", (row.execution_metadata.rollout_id, row.get_score()))
+
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE TABLE rows (id PRIMARY KEY, score)")
+        run_one(is_right, sums(3), model_server, logger=OwnTable())
+        assert db.execute("SELECT score FROM rows").fetchall() == [(1,)] * 3
+
+
+def test_keys_that_a_processor_puts_on_the_row_stay_out_of_the_results_file(db_path):
+    class Recording(RolloutProcessor):
+        async def rollout(self, row, config):
+            row.input_metadata.completion_params = dict(config.completion_params)
+            return row
+
+    params = {"api_key": "sk-recorded-1", "azure_key": "sk-recorded-2", "headers": [("X-Id", "sk-recorded-3")]}
+    run_one(is_right, sums(1), rollout_processor=Recording(), completion_params=[params])
+    assert [path for path in db_path.parent.rglob("*.*") if b"sk-recorded" in path.read_bytes()] == []

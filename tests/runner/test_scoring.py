@@ -10,6 +10,7 @@ import pytest
 
 from eval_protocol import EvaluateResult, EvaluationRow, run_evaluation
 from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.rollouts import RolloutProcessor
 from eval_protocol.runner import run_evaluation_async
 from tests.support.evals import is_right, make_eval, run_one, stored_rows, sums
 from tests.support.model_server import add_numbers, failure
@@ -223,3 +224,39 @@ def test_groupwise_retries_and_never_scores_part_of_a_group(model_server):
     calls, results = run_groups(model_server)
     assert (len(calls), len(model_server.requests)) == (2, 5 + 3)
     assert [(r.summary.scored, r.summary.errors) for r in results] == [(2, 1), (2, 1)]
+
+
+@pytest.mark.parametrize("timeout", [None, 0.3])
+def test_an_async_scorer_can_share_a_lock_with_a_custom_processor(timeout):
+    lock = asyncio.Lock()
+
+    class Sharing(RolloutProcessor):
+        async def rollout(self, row, config):
+            async with lock:
+                await asyncio.sleep(0.001)
+            return row
+
+    async def scorer(row):
+        async with lock:
+            await asyncio.sleep(0.001)
+        return sleeps() if timeout and row.ground_truth == "6" else guarded_by_alarm(row)
+
+    summary = run_one(scorer, sums(6), rollout_processor=Sharing(), scorer_timeout=timeout).summary
+    assert (summary.score, summary.scored) == (1, 5 if timeout else 6)
+
+
+def test_a_mistyped_assignment_costs_at_most_its_row():
+    def number_them(rows):
+        for number, row in enumerate(rows):
+            row.input_metadata.row_id = number
+        return rows
+
+    def scorer(row):
+        result = EvaluateResult(score=1)
+        result.reason = ["a", "list"]
+        result.metrics["length"] = 0.5 if row.ground_truth == "1" else {"score": 0.5, "reason": ""}
+        return result
+
+    result = run_one(scorer, sums(3), preprocess_fn=number_them)
+    assert [(row.input_metadata.row_id, row.get_score()) for row in result.rows()] == [("0", None), ("1", 1), ("2", 1)]
+    assert result.summary.metrics["length"].mean == 0.5
