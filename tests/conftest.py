@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.model_server import ModelServer
 
+# pytester gives its tests an empty home folder, where the model would be downloaded again.
+os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 # Set before anything imports the packages that read them.
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from eval_protocol.dataset_logger._snapshot import bindable, question_of, valid_metrics
+from eval_protocol.dataset_logger._snapshot import bindable, valid_metrics
 from eval_protocol.models import EvaluationRow
 
 # Excel spills a cell of more than 32,767 UTF-16 units into the rows below.
@@ -26,7 +26,7 @@ def csv_lines(rows: Iterable[EvaluationRow], notes: Counter[str]) -> Iterator[st
 
 def _record(row: EvaluationRow) -> dict[str, object]:
     execution, result, score = row.execution_metadata, row.evaluation_result, row.get_score()
-    question, usage = question_of(row), execution.usage
+    usage = execution.usage
     return {
         "row_id": row.input_metadata.row_id,
         "row_index": execution.row_index,
@@ -34,7 +34,7 @@ def _record(row: EvaluationRow) -> dict[str, object]:
         "outcome": row.get_outcome(),
         "score": score,
         "truncated": row.is_truncated(),
-        "question": question.text if question else None,
+        "question": row.get_question(),
         "answer": row.get_answer(),
         "expected": row.ground_truth,
         "reason": result.reason if result else None,

@@ -131,7 +131,6 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
     training, cost = execution.training, execution.cost_metrics
     outcome = row.get_outcome()
     scored = result if outcome == "scored" else None
-    question = question_of(row)
     duration = execution.rollout_duration_seconds
     return Columns(
         _name(execution.invocation_id),
@@ -152,7 +151,7 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
         row.created_at.timestamp(),
         json.dumps(valid_metrics(scored)) if scored and scored.metrics else None,
         None if outcome in ("running", "scored") else _preview(row.get_unscored_cause()),
-        bindable(question.text[:PREVIEW_CHARS]) if question else "",
+        bindable(row.get_question()[:PREVIEW_CHARS]),
         _preview(row.ground_truth),
         _preview(result.reason) if result else None,
     )
@@ -160,19 +159,6 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
 
 def _count_turns(messages: list[Message]) -> int:
     return [message.role for message in messages].count("assistant")
-
-
-def question_of(row: EvaluationRow) -> Message | None:
-    """The user message that sets the task: it comes after any few-shot examples, and before an episode's first step."""
-    question, answered = None, True
-    for message in row.messages:
-        if message.control_plane_step:
-            break
-        if message.role == "user" and answered:
-            question, answered = message, False
-        elif message.role == "assistant":
-            answered = True
-    return question or row.get_first_user_message()
 
 
 def _growth(row: EvaluationRow, turns: int) -> Growth:

@@ -47,6 +47,19 @@ class EvaluationRow(Model):
         message = self.last_assistant_message()
         return message.answer if message else ""
 
+    def get_question(self) -> str:
+        """The text that sets the task. It comes after any few-shot examples, and before an episode's first step."""
+        question, answered = None, True
+        for message in self.messages:
+            if message.control_plane_step:
+                break
+            if message.role == "user" and answered:
+                question, answered = message, False
+            elif message.role == "assistant":
+                answered = True
+        question = question or self.get_first_user_message()
+        return question.text if question else ""
+
     def get_first_user_message(self) -> Message | None:
         return next((message for message in self.messages if message.role == "user"), None)
 

@@ -50,8 +50,7 @@ class Dataset:
         for row, content, record in _prepared(evaluation, case):
             fingerprint.update(f"{row.input_metadata.row_id!a}{content}".encode())
             self._keep(row, record)
-            asked = row.get_first_user_message()
-            question = hash(asked.text if asked else None)
+            question = hash(row.get_question())
             if questions.setdefault(row.input_metadata.row_id, question) != question:
                 self.shared_id = self.shared_id or row.input_metadata.row_id
         if not len(self):

@@ -24,11 +24,11 @@ class RowBrief(Model):
 
     @classmethod
     def of(cls, row: EvaluationRow) -> Self:
-        question, result = row.get_first_user_message(), row.evaluation_result
+        result = row.evaluation_result
         return cls(
             row_id=row.input_metadata.row_id,
             score=row.get_score(),
-            question=question.text[:_PREVIEW] if question else "",
+            question=row.get_question()[:_PREVIEW],
             answer=row.get_answer()[:_PREVIEW],
             expected=_preview(row.ground_truth),
             reason=_preview(result.reason if result else None),

@@ -1,1 +1,3 @@
 """Helpers, at the import paths that existing evals use."""
+
+__all__: list[str] = []

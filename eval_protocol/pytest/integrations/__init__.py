@@ -1,1 +1,3 @@
 """Rollout functions for trainers."""
+
+__all__: list[str] = []

@@ -1,0 +1,71 @@
+"""The manual is true: its code runs, its links lead somewhere, and it names every flag and command."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from eval_protocol.cli import main
+from eval_protocol.pytest._flags import _FLAGS
+from tests.plugin.conftest import project  # noqa: F401
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- not run: .*-->\n+)?```python\n((?s:.*?))^```", re.MULTILINE)
+BLOCKS = {
+    f"{page.stem}-{number}": code
+    for page in PAGES
+    for number, (excuse, code) in enumerate(BLOCK.findall(page.read_text()), 1)
+    if not excuse
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_code_runs(name, project, model_server, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("EP_LLM_BASE_URL", model_server.url)
+    monkeypatch.setattr(sys, "path", [str(project.path), *sys.path])
+    code = BLOCKS[name]
+    path = project.path / "test_evals.py"
+    path.write_text(code)
+    if re.search(r"def test_", code) and "__main__" not in code:
+        assert project.run_here(path).ret == pytest.ExitCode.OK
+    else:
+        monkeypatch.setattr(sys, "argv", [str(path)])
+        runpy.run_path(str(path), run_name="__main__")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```(?s:.*?)```|`[^`\n]*`", "", page.read_text())
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_flag_and_command_is_documented():
+    page = (ROOT / "docs" / "flags.md").read_text()
+    names = [f"`--ep-{name}" for name, _, _ in _FLAGS] + [f"`ep {name}" for name in main.list_commands(None)]
+    assert [name for name in names if name not in page] == []
+
+
+def test_nothing_sends_users_to_the_package_of_the_same_name():
+    files = [*PAGES, *(ROOT / "eval_protocol").rglob("*.py"), *(ROOT / "examples").rglob("*.yml")]
+    assert [
+        file.name for file in files if re.search(r"pip install [\"']?eval.protocol(?!\S* @)", file.read_text())
+    ] == []
