@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from eval_protocol.dataset_logger._sql import Connection
 from eval_protocol.models import Experiment
-from eval_protocol.runner._compare import compare_scores
+from eval_protocol.runner._compare import changes_of, compare_scores
 from eval_protocol.server._groups import groups_of, parse_scores
 from eval_protocol.server._reader import Reader
 from eval_protocol.server._runs import find_run
@@ -37,6 +37,8 @@ def _compare(db: Connection, a: Experiment, b: Experiment) -> Compared:
     scores_a, scores_b = _scores(db, a), _scores(db, b)
     found = compare_scores(a.experiment_id, scores_a, b.experiment_id, scores_b)
 
+    found.changes = changes_of(a, b)
+
     def largest_first(row_ids: list[str]) -> list[str]:
         return sorted(row_ids, key=lambda row_id: -abs(mean_of(scores_b[row_id]) - mean_of(scores_a[row_id])))
 
@@ -54,6 +56,8 @@ def _warnings(a: Experiment, b: Experiment, only_in_a: int, only_in_b: int) -> l
     warnings = []
     if a.name != b.name:
         warnings.append(f"These are different evals, {a.name} and {b.name}, so their scores may mean different things.")
+    if "the dataset has changed" in changes_of(a, b):
+        warnings.append("The dataset has changed, so the same row id may not be the same question on both sides.")
     for side, run in (("A", a), ("B", b)):
         if run.status != "finished":
             warnings.append(f"{side} {'is still running' if run.status == 'running' else 'stopped before its end'}.")

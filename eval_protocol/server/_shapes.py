@@ -153,6 +153,8 @@ class Comparison(Model):
     questions: int
     improved: int
     regressed: int
+    changes: list[str]
+    """How the two runs were set up differently."""
     warnings: list[str]
 
 

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from eval_protocol.cli import main
-from eval_protocol.server import running_viewer_url
+from eval_protocol.server._address import running_viewer_url
 from eval_protocol.server._app import create_app
 from eval_protocol.server._serve import token_for, url_of
 from tests.server.support import Viewer

@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from eval_protocol.server import running_viewer_url
-from eval_protocol.server._address import announced
+from eval_protocol.server._address import announced, running_viewer_url
 
 URL = "http://127.0.0.1:8123"
 

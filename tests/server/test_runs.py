@@ -131,7 +131,7 @@ def test_a_comparison_has_the_figures_of_ep_compare(store, get):
     add_run(store, "a", [[1, 1], [1, 1], [0, 0], [1, 0], ["failed", "failed"]])
     add_run(store, "b", [[1, 0], [0, 0], [1, 1], [0, 1], [1, 1]])
     shown, expected = get("compare/a/b"), compare_experiments(store, "a", "b").model_dump()
-    figures = shown.keys() - {"a", "b", "warnings"}
+    figures = shown.keys() - {"a", "b", "changes", "warnings"}
     assert {key: shown[key] for key in figures} == pytest.approx({key: expected[key] for key in figures})
     assert (shown["difference"], shown["questions"]) == (-0.125, 4)
     assert shown["warnings"] == ["Questions that only one side scored are left out: 0 of A's and 1 of B's."]
@@ -157,3 +157,11 @@ def test_a_comparison_follows_its_runs_and_says_what_is_doubtful(store, get, cli
     assert found["difference"] == -1
     assert "different evals" in found["warnings"][0]
     assert found["warnings"][1] == "B is still running."
+
+
+def test_runs_of_different_datasets_are_not_compared_without_a_word(store, get):
+    add_run(store, "a", [1, 0], fingerprint={"dataset": "one"})
+    add_run(store, "b", [1, 1], fingerprint={"dataset": "another"})
+    found = get("compare/a/b")
+    assert found["changes"] == compare_experiments(store, "a", "b").changes != []
+    assert "may not be the same question" in found["warnings"][0]

@@ -493,6 +493,8 @@ export interface components {
             improved: number;
             /** Regressed */
             regressed: number;
+            /** Changes */
+            changes: string[];
             /** Warnings */
             warnings: string[];
         };

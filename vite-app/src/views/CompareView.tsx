@@ -99,6 +99,12 @@ function Result({ a, b }: { a: string; b: string }) {
             <Side side="A, the baseline" run={comparison.a as Experiment} value={comparison.score_a} />
             <Side side="B" run={comparison.b as Experiment} value={comparison.score_b} />
           </div>
+          {comparison.changes.length > 0 && (
+            <p className="muted clip" title={comparison.changes.join("\n")}>
+              <strong>From A to B:</strong>{" "}
+              {comparison.changes.map((change) => change.replace(/^completion_params\./, "")).join(" · ")}
+            </p>
+          )}
           <Pairs comparison={comparison} path={`${path}/pairs`} topics={topics} />
         </>
       )}
