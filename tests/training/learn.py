@@ -34,7 +34,20 @@ def learn(folder, source, **changes):
     return trainer
 
 
+def keep_vllm_weights_loadable():
+    """On some processors vLLM packs its weights for oneDNN, and then cannot take new ones. This is its fallback."""
+    import torch
+    from vllm.model_executor.layers import utils
+
+    def use_torch(layer, remove_weight):
+        layer.cpu_linear = torch.nn.functional.linear
+
+    utils.dispatch_cpu_unquantized_gemm = use_torch
+
+
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    trainer = learn(folder, json.loads(sys.argv[2]), **json.loads(sys.argv[3]))
+    folder, changes = Path(sys.argv[1]), json.loads(sys.argv[3])
+    if changes.get("use_vllm"):
+        keep_vllm_weights_loadable()
+    trainer = learn(folder, json.loads(sys.argv[2]), **changes)
     (folder / "result.json").write_text(json.dumps({"rewards": rewards(trainer), "log": trainer.state.log_history}))
