@@ -37,7 +37,6 @@ class Pipeline:
         self._configs = configs
         self._breakers = breakers
         self._scoring_slots = asyncio.Semaphore(evaluation.max_concurrent_evaluations)
-        self._starting = asyncio.Lock()
         self._open: dict[Job, None] = {}
         self._stopping = False
 
@@ -63,9 +62,6 @@ class Pipeline:
         return iter(groups)
 
     async def _work(self, groups: Iterator[list[Job]]) -> None:
-        # One at a time. Requests that leave together come back together, and then wait for each other on every round.
-        async with self._starting:
-            await asyncio.sleep(0)
         for group in groups:
             self._open.update(dict.fromkeys(group))
             pending = [self._roll_out(job) for job in group if job.needs_rollout or job.first_attempt]
