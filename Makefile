@@ -9,6 +9,7 @@ SIDE_ENVS := $(filter-out constraints,$(basename $(notdir $(wildcard requirement
 
 demo: .venv/.local
 	$(BIN)/pytest examples/quickstart
+	@echo 'To see the rows in your browser, run: $(BIN)/ep logs'
 
 test: .venv/.dev
 	$(BIN)/pytest tests -n 2 --dist loadfile $(PYTEST_ARGS)

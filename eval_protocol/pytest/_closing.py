@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import sys
 from collections.abc import Sequence
 
 import pytest
@@ -27,7 +28,7 @@ class Closing:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def print(self, reporter: "pytest.TerminalReporter") -> None:
-        width = shutil.get_terminal_size().columns if reporter.isatty() else None
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
         reporter.section("evals")
         reporter.write(render_results(self._results, width=width, colour=reporter.hasmarkup))
         for line in [*self._remarks, *(self._next_steps() if storage_is_enabled() else ())]:

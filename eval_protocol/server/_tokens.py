@@ -50,7 +50,7 @@ def _load(path: str) -> Any:
 
     try:
         return Tokenizer.from_buffer(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, AttributeError) as error:  # tokenizers 1.0 has another interface.
         raise LookupError(path) from error
 
 

@@ -157,8 +157,9 @@ def test_a_full_disk_stops_the_run_and_nothing_is_lost_once_there_is_room(db_pat
 def test_an_eval_whose_rows_cannot_be_stored_does_not_pass(store, db_path, tmp_path, monkeypatch, mount, message):
     store.close()
     (tmp_path / "test_large.py").write_text(
-        "from eval_protocol import EvaluationRow, evaluation_test\n"
-        "@evaluation_test(input_rows=[[EvaluationRow(ground_truth='x' * 100_000) for _ in range(30)]])\n"
+        "from eval_protocol import EvaluationRow, NoOpRolloutProcessor, evaluation_test\n"
+        "ROWS = [EvaluationRow(ground_truth='x' * 100_000) for _ in range(30)]\n"
+        "@evaluation_test(input_rows=[ROWS], rollout_processor=NoOpRolloutProcessor())\n"
         "def test_large(row):\n"
         "    return 1.0\n"
     )
