@@ -60,8 +60,8 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         cases = cases_of(override(evaluation, completion_params=None) if stacked else evaluation)
     except EvalProtocolError as error:
         raise pytest.Collector.CollectError(str(error)) from None
-    hidden = getattr(pytest, "HIDDEN_PARAM", "eval")
-    metafunc.parametrize("ep_case", cases, ids=[hidden] if stacked and len(cases) == 1 else [case.id for case in cases])
+    ids: list[Any] = [pytest.HIDDEN_PARAM] if stacked and len(cases) == 1 else [case.id for case in cases]
+    metafunc.parametrize("ep_case", cases, ids=ids)
 
 
 def keep_rescored_case(config: pytest.Config, items: list[pytest.Item]) -> None:

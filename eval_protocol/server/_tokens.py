@@ -22,7 +22,7 @@ def token_view(row: EvaluationRow) -> Tokens:
     try:
         tokenizer, note = _load(_find(model)), None
     except ImportError:
-        tokenizer, note = None, "These are token ids. To see their text, run `pip install tokenizers`."
+        tokenizer, note = None, "These are token ids. To see their text, run `pip install 'tokenizers<1'`."
     except LookupError:
         where = "as a folder or in the Hugging Face cache"
         tokenizer, note = None, f"These are token ids, since the tokenizer of {model!r} is not on this machine {where}."
@@ -50,7 +50,9 @@ def _load(path: str) -> Any:
 
     try:
         return Tokenizer.from_buffer(Path(path).read_bytes())
-    except (OSError, ValueError, AttributeError) as error:  # tokenizers 1.0 has another interface.
+    except AttributeError as error:  # Version 1.0 has another interface.
+        raise ImportError from error
+    except (OSError, ValueError) as error:
         raise LookupError(path) from error
 
 
