@@ -19,7 +19,7 @@ def _settings(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
 _setting = functools.partial(click.option, multiple=True, metavar="KEY=VALUE", callback=_settings)
 
 
-@click.command()
+@click.command("train", short_help="Train a model with an eval as the reward, and show the gain.")
 @click.argument("target", metavar="FILE::TEST")
 @click.option("--model", required=True, metavar="NAME", help="A Hugging Face model, or a folder that holds one.")
 @click.option(

@@ -36,7 +36,8 @@ class Closing:
 
     def _next_steps(self) -> list[str]:
         lines = []
-        if any(result.experiment.status == "aborted" or result.summary.errors for result in self._results):
+        unfinished = [r for r in self._results if r.experiment.status == "aborted" or r.summary.errors]
+        if any(result.summary.scored for result in unfinished):
             lines.append("Finished rows are stored. Add --ep-resume to run only the rest.")
         db = self._settings.db
         path = f"/runs/{self._results[0].experiment.experiment_id}" if len(self._results) == 1 else "/"

@@ -192,7 +192,7 @@ def test_a_missing_package_and_untrusted_tokens_are_explained(store, monkeypatch
     episode(store, f"hf/{MODEL}", [1], [2], [3], [4])
     row = store.get_row("run-0-0")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "pip install tokenizers" in _tokens.token_view(row).note
+    assert "pip install 'tokenizers<1'" in _tokens.token_view(row).note
     row.execution_metadata.token_error = "the server gave 5 ids for 38 tokens"
     refused = _tokens.token_view(row)
     assert (refused.samples, "5 ids for 38" in refused.note) == ([], True)
