@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import xml.etree.ElementTree as ET
+from functools import partial
 
 import pytest
 
@@ -235,7 +236,11 @@ def test_on_a_terminal_progress_is_live_and_ctrl_c_keeps_finished_rows(project, 
     """)
     ours, theirs = os.openpty()
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "80"}
-    child = subprocess.Popen([sys.executable, "-m", "pytest"], stdout=theirs, stderr=theirs, env=environment)
+    # A job in the background inherits an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    child = subprocess.Popen(
+        [sys.executable, "-m", "pytest"], stdout=theirs, stderr=theirs, env=environment, preexec_fn=listen
+    )
     os.close(theirs)
     watchdog = threading.Timer(60, child.kill)
     watchdog.start()
