@@ -13,6 +13,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from eval_protocol.environments._calls import Worker, deadline
 from eval_protocol.environments._environment import Opening, Step
+from eval_protocol.environments._observations import fields_of
 from eval_protocol.environments._session import RefusedActionError, Result, Session, describe_faults
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
@@ -58,7 +59,7 @@ class ObjectSession(Session):
         match returned:
             case tuple((observation, Mapping() as info)):
                 return Result.of(observation, info=info)
-        return _as_result(returned) or Result(returned)
+        return (None if _is_whole_observation(returned) else _as_result(returned)) or Result(returned)
 
     def _accepted(self, arguments: dict[str, Any]) -> dict[str, Any]:
         parameters = inspect.signature(self._method("reset")).parameters
@@ -120,6 +121,14 @@ class ObjectSession(Session):
 def descends_from(target: Any, name: str) -> bool:
     """By name, since importing OpenEnv takes seconds, and it has had three module paths."""
     return any(base.__name__ == name for base in type(target).__mro__)
+
+
+def _is_whole_observation(returned: Any) -> bool:
+    """A field that is called `observation` may be one among others, such as a goal, and wrap nothing."""
+    if isinstance(returned, Opening) or hasattr(returned, "done"):
+        return False
+    names = set(fields_of(returned) or ())
+    return not names & {"reward", "done"} and bool(names - {"observation", "info", "metadata"})
 
 
 def _as_result(returned: Any) -> Result | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -67,9 +68,8 @@ class ReplyReader:
             raise
         except (ValueError, LookupError) as error:
             raise ActionError(f"Your reply could not be read as an action: {error}") from None
-        except AttributeError as error:
-            # `re.search(...).group(1)` on a reply that does not match.
-            if error.obj is not None or error.name not in ("group", "groups", "groupdict"):
+        except (AttributeError, TypeError) as error:
+            if not _is_failed_match(error):
                 raise
             action = None
         if action is None:
@@ -105,6 +105,15 @@ class ReplyReader:
             f"action_format read {action!r}, but the fields are {', '.join(_public(self._schema)['properties'])}. "
             "Add an action_parser that builds one from it."
         )
+
+
+def _is_failed_match(error: AttributeError | TypeError) -> bool:
+    """`re.search(...).group(1)` or `[1]` on a reply that does not match. Any other None is a bug in the parser."""
+    if isinstance(error, AttributeError):
+        return error.obj is None and error.name in ("group", "groups", "groupdict")
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    matches = not {"search", "match", "fullmatch"}.isdisjoint(frame.f_code.co_names)
+    return matches and str(error) == "'NoneType' object is not subscriptable"
 
 
 def _public(schema: dict[str, Any]) -> dict[str, Any]:

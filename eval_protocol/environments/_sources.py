@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from eval_protocol.models._row import digest
 
 _DEFAULT_IMAGE = "browsergym-env:latest"
 _MOST_SERVERS = 8
+# Existing eval files give one of these beside a container's settings, and count on it to win.
+_OUTRANKING = ("env_factory", "env_base_url")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -49,12 +52,6 @@ class Source:
             raise ConfigurationError("tasks needs task_var, the variable that tells the server which task to run.")
         if isinstance(self.tasks, str):
             raise ConfigurationError(f"tasks is {self.tasks!r}. It should be a list of names.")
-        if self.kind in ("env_factory", "env_base_url") or (self.kind == "env_app" and not _is_path(self.env_app)):
-            self._refuse(("tasks", "env_vars"), 'starts no process. Put the task in dataset_info["reset"]')
-        if self.kind != "docker_image":
-            self._refuse(("provider", "docker_port"), "starts no container")
-        if self.kind == "env_factory":
-            self._refuse(("default_headers",), "makes its own client")
         self.url()
 
     @property
@@ -72,9 +69,26 @@ class Source:
             "hub_repo_id, docker_image or env_factory."
         )
 
-    def _refuse(self, names: Sequence[str], reason: str) -> None:
-        if given := " and ".join(name for name in names if getattr(self, name)):
-            raise ConfigurationError(f"{given} would have no effect, since this {self.kind} {reason}.")
+    @property
+    def _starts_no_process(self) -> bool:
+        return self.kind in _OUTRANKING or (self.kind == "env_app" and not _is_path(self.env_app))
+
+    def report_unused(self, **as_given: Any) -> None:
+        """`as_given` has the arguments that were merged into `env_vars`, so that each is named as the user wrote it."""
+        unused: dict[tuple[str, ...], str] = {}
+        if self._starts_no_process:
+            unused["tasks", *as_given] = 'starts no process. Put the task in dataset_info["reset"]'
+        if self.kind != "docker_image":
+            unused["provider", "docker_port"] = "starts no container"
+        if self.kind == "env_factory":
+            unused["default_headers",] = "makes its own client"
+        settings = vars(self) | as_given
+        for names, reason in unused.items():
+            if given := " and ".join(name for name in names if settings[name]):
+                problem = f"{given} would have no effect, since this {self.kind} {reason}."
+                if self.kind not in _OUTRANKING:
+                    raise ConfigurationError(problem)
+                warnings.warn(problem, stacklevel=3)
 
     def identity(self) -> dict[str, Any]:
         """What tells one environment from another."""
@@ -91,7 +105,7 @@ class Source:
         return space_url(str(self.hub_repo_id)) if self.kind == "hub_repo_id" else None
 
     def task(self, row: EvaluationRow) -> str | None:
-        if not self.tasks:
+        if not self.tasks or self._starts_no_process:
             return None
         if (named := (row.input_metadata.dataset_info or {}).get("task")) in self.tasks:
             return str(named)

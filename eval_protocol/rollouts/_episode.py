@@ -70,6 +70,7 @@ class EpisodeProcessor(RolloutProcessor, ABC):
                 f"The model gave no reply within max_episode_seconds={self.max_episode_seconds:g}."
             )
         recorder.abandon_step()
+        recorder.drop_unanswered()
         return TerminationReason.TIME_LIMIT
 
     async def _play(
@@ -91,16 +92,17 @@ class EpisodeProcessor(RolloutProcessor, ABC):
                 # A prompt that never fitted is the eval's fault, and there is no answer to score.
                 if recorder.turns == 0:
                     raise
+                recorder.drop_unanswered()
                 return TerminationReason.CONTEXT_LIMIT
             if self.max_episode_tokens is not None and turn.usage is None:
                 raise ConfigurationError("max_episode_tokens cannot be kept, since the model reports no token usage.")
             recorder.add_turn(turn)
             step = await environment.step(turn.message)
-            limit = None if step.done else self._limit_reached(recorder, config.steps)
-            recorder.add_step(turn.message, step, cut_short=limit is not None)
+            recorder.add_step(turn.message, step)
             if step.done:
                 return _ending(turn, step)
-            if limit:
+            if limit := self._limit_reached(recorder, config.steps):
+                recorder.drop_unanswered()
                 return limit
             recorder.log_progress(config.logger)
 

@@ -86,6 +86,7 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
             request_timeout_s=request_timeout_s,
             startup_timeout_s=startup_timeout_s,
         )
+        self._source.report_unused(env_vars=env_vars, miniwob_url=miniwob_url)
         self._dialogue = Dialogue(
             prompt_builder=prompt_builder,
             action_parser=action_parser,

@@ -25,6 +25,7 @@ class EpisodeRecorder:
         self._row = row
         self._seen_ids: list[int] = []
         self._logged = 0
+        self._after_reply = 0
         self.turns = 0
         self.sampled_tokens = 0
         # A dataset may be an earlier run's export, and that run's results do not describe this episode.
@@ -61,6 +62,7 @@ class EpisodeRecorder:
     def add_turn(self, turn: Turn) -> None:
         execution = self._row.execution_metadata
         self._row.messages.append(turn.message)
+        self._after_reply = len(self._row.messages)
         self.turns += 1
         execution.finish_reason = turn.finish_reason
         execution.truncated |= turn.finish_reason == "length"
@@ -73,9 +75,8 @@ class EpisodeRecorder:
             self._add_tokens(turn.tokens)
         self.sampled_tokens += turn.usage.completion_tokens if turn.usage else 0
 
-    def add_step(self, reply: Message, step: Step, *, cut_short: bool) -> None:
-        # A prompt that will get no reply is left out, so the model's last words stay last. Tool calls need results.
-        self._row.messages.extend(message for message in step.messages if message.role == "tool" or not cut_short)
+    def add_step(self, reply: Message, step: Step) -> None:
+        self._row.messages.extend(step.messages)
         facts = {"action": step.action, "observation": step.observation, "reward": step.reward, "info": step.info}
         if step.messages or any(fact is not None for fact in facts.values()):
             reply.control_plane_step = {"step": self.turns, **facts, "terminated": step.done and not step.reason}
@@ -93,7 +94,12 @@ class EpisodeRecorder:
         if reply.role == "assistant" and reply.control_plane_step is None:
             text = "Error: the episode's time ran out before this call returned."
             results = [Message(role="tool", tool_call_id=call.id, content=text) for call in reply.tool_calls or ()]
-            self.add_step(reply, Step(messages=results, info={"unfinished": True}), cut_short=True)
+            self.add_step(reply, Step(messages=results, info={"unfinished": True}))
+
+    def drop_unanswered(self) -> None:
+        """A prompt that will get no reply is left out, so the model's last words stay last. Tool calls need results."""
+        messages = self._row.messages
+        messages[self._after_reply :] = [message for message in messages[self._after_reply :] if message.role == "tool"]
 
     def finish(self, reason: TerminationReason) -> None:
         row = self._row

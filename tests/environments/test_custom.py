@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import sqlite3
 import threading
 from dataclasses import dataclass
@@ -245,6 +246,37 @@ async def test_a_full_context_ends_the_episode_as_truncated(model_server):
     model_server.script = replies("1", failure(400, "This model's maximum context length is 8 tokens."))
     row = await play(EnvironmentRolloutProcessor(Guess), model_server)
     assert (row.get_termination_reason(), row.is_truncated()) == ("context_limit", True)
+
+
+@pytest.mark.parametrize("limit", ["context_limit", "time_limit"])
+def test_a_prompt_that_got_no_reply_is_left_out_at_any_limit(model_server, limit):
+    def script(request):
+        if len(request["messages"]) < 3:
+            return "1"
+        full = failure(400, "This model's maximum context length is 8 tokens.")
+        return full if limit == "context_limit" else asyncio.sleep(3, "1")
+
+    model_server.script = script
+    processor = EnvironmentRolloutProcessor(Guess, max_episode_seconds=1 if limit == "time_limit" else None)
+    result = run_one(lambda row: row.messages[-1].text == "1", [make_row()], model_server, rollout_processor=processor)
+    (stored,) = result.rows()
+    assert (stored.get_termination_reason(), stored.get_score()) == (limit, 1)
+    assert [message.text for message in stored.messages] == ["Guess my number.", "1"]
+
+
+async def test_a_field_called_observation_does_not_hide_the_others(model_server):
+    first = {"goal": "Get out.", "observation": "A room."}
+    row = await play(EnvironmentRolloutProcessor(returning(first, ("", 0, True))), model_server)
+    assert texts(row, "user") == ["goal: Get out.\nobservation: A room."]
+
+
+async def test_indexing_a_failed_match_is_the_models_mistake_and_any_other_none_is_not(model_server):
+    model_server.script = replies("seven", "7")
+    processor = EnvironmentRolloutProcessor(Guess, action_parser=lambda text: re.search(r"(\d+)", text)[1])
+    row = await play(processor, model_server)
+    assert (texts(row, "user")[1], row.get_total_reward()) == ("Your reply could not be read as an action.", 1)
+    with pytest.raises(TypeError, match="not subscriptable"):
+        await play(EnvironmentRolloutProcessor(Guess, action_parser=lambda text: {}.get("names")[0]), model_server)
 
 
 async def test_a_prompt_builder_may_return_parts(model_server):

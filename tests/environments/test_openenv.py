@@ -422,9 +422,8 @@ async def test_the_rows_own_system_message_is_kept(echo, model_server):
         ({"hub_repo_id": "echo"}, "a Space's id"),
         ({"docker_image": "image", "tasks": ["a"]}, "tasks needs task_var"),
         ({"docker_image": "image", "tasks": "a", "task_var": "T"}, "list of names"),
-        ({"env_base_url": "127.0.0.1", "tasks": ["a"], "task_var": "T"}, "tasks would have no effect"),
+        ({"env_app": object(), "tasks": ["a"], "task_var": "T"}, "tasks would have no effect"),
         ({"env_command": "serve", "docker_port": 1}, "docker_port would have no effect"),
-        ({"env_factory": object, "default_headers": {"a": "b"}}, "default_headers would have no effect"),
         ({"env_base_url": "127.0.0.1", "action_format": "json"}, "eval_protocol.actions"),
         ({"env_base_url": "127.0.0.1", "max_episode_seconds": 0}, "positive number"),
     ],
@@ -432,6 +431,20 @@ async def test_the_rows_own_system_message_is_kept(echo, model_server):
 def test_settings_that_cannot_be_honoured_are_refused_by_name(settings, text):
     with pytest.raises(ConfigurationError, match=text):
         OpenEnvRolloutProcessor(**settings)
+
+
+@pytest.mark.parametrize("name", ["tasks", "miniwob_url", "env_vars", "docker_port"])
+async def test_a_url_wins_over_a_containers_settings_with_a_warning(echo, model_server, name):
+    value = {"tasks": ["a"], "miniwob_url": "file:///pages", "env_vars": {"A": "b"}, "docker_port": 1}[name]
+    with pytest.warns(UserWarning, match=f"^{name} would have no effect"):
+        processor = OpenEnvRolloutProcessor(env_base_url=echo, task_var="T", **{name: value})
+    row = await play(processor, model_server, steps=1)
+    assert (row.get_steps(), "task" in row.execution_metadata.extra) == (1, False)
+
+
+def test_a_factory_gets_no_headers_and_says_so():
+    with pytest.warns(UserWarning, match="default_headers would have no effect"):
+        OpenEnvRolloutProcessor(object, default_headers={"a": "b"})
 
 
 async def test_half_a_surrogate_pair_and_a_nul_cost_no_episode(echo, model_server):
