@@ -45,6 +45,16 @@ def lora_config(given: Mapping[str, Any], **defaults: Any) -> Any:
     return _build(require("peft", purpose="ep train", install="trl peft").LoraConfig, "--lora", _LORA | defaults, given)
 
 
+def lora_fingerprint(config: Any) -> dict[str, str]:
+    """Only what differs from PEFT's defaults, so that a newer PEFT with more settings can resume a run."""
+    defaults = vars(type(config)())
+    return {
+        f"--lora {name}": repr(sorted(value) if isinstance(value, set) else value)
+        for name, value in vars(config).items()
+        if value != defaults.get(name)
+    }
+
+
 def _build(config_class: Any, flag: str, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
     known = [field.name for field in dataclasses.fields(config_class) if field.init]
     for name in given:

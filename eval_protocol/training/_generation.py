@@ -64,7 +64,7 @@ class BatchedGeneration(Generation):
         self._patience = _LEAST_PATIENCE
 
     @abstractmethod
-    def generate(self, requests: list[TurnRequest]) -> list[Sampled] | None:
+    def generate(self, requests: list[TurnRequest]) -> Sequence[Sampled | Exception] | None:
         """Called without requests once this process is done, until it returns None because every process is."""
 
     async def sample(self, episode: int, request: TurnRequest) -> Sampled:
@@ -108,6 +108,10 @@ class BatchedGeneration(Generation):
         results = await caller.call(partial(self.generate, [request for request, _ in turns]))
         self._patience = max(_LEAST_PATIENCE, time.monotonic() - started)
         for (_, future), sampled in zip(turns, results or (), strict=True):
-            if not future.done():
+            if future.done():
+                continue
+            if isinstance(sampled, Exception):
+                future.set_exception(sampled)
+            else:
                 future.set_result(sampled)
         return results is not None

@@ -10,6 +10,7 @@ from typing import Any
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies._local.engine import release_latest_model
+from eval_protocol.policies._local.settings import SamplingSettings
 from eval_protocol.policies._local.source import ModelSource
 from eval_protocol.rollouts import SingleTurnRolloutProcessor
 from eval_protocol.runner import Evaluation, ExperimentResult, Settings, run_evaluation
@@ -20,7 +21,7 @@ from eval_protocol.runner._prepare import logger_of
 from eval_protocol.runner._provenance import new_experiment
 from eval_protocol.runner._settings import apply_settings, override
 from eval_protocol.runner._wording import failure_text, score_text
-from eval_protocol.training._configs import grpo_config, lora_config
+from eval_protocol.training._configs import grpo_config, lora_config, lora_fingerprint
 from eval_protocol.training._holdout import hold_out
 from eval_protocol.training._options import LOADING, for_any_model, training_params
 from eval_protocol.training._output import Output, StepReward, TrainingReport
@@ -54,12 +55,12 @@ class TrainingJob:
         case = choose_case(evaluation, request.case)
         single_turn = isinstance(evaluation.rollout_processor, SingleTurnRolloutProcessor)
         dataset = Dataset(evaluation, case)
-        train_rows, self._held_out = hold_out(list(dataset), request.holdout, prompt_is_task=single_turn)
+        train_rows, self._held_out = hold_out(list(dataset), request.holdout, evaluation.rollout_processor)
         self._request, self._output = request, Output(request.output)
         self._settings = Settings(db=settings.db, output_dir=settings.output_dir)
         self._model = _model_name(request.model)
         params = {name: value for name, value in for_any_model(case.members[0]).items() if name not in LOADING}
-        length = (single_turn and params.get("max_tokens")) or _EPISODE_TOKENS
+        length = (single_turn and SamplingSettings.take(dict(params)).max_tokens) or _EPISODE_TOKENS
         self._args = grpo_config(request.grpo, output_dir=str(self._output.folder), max_completion_length=length)
         self._params = params | _as_the_trainer_loads(params, self._args)
         self._lora = lora_config(request.lora, revision=self._params.get("revision"))
@@ -85,7 +86,7 @@ class TrainingJob:
             adapter=str(self._output.folder),
             train_rows=len(train_rows),
             held_out=[row.input_metadata.row_id for row in self._held_out],
-            fingerprint=experiment.fingerprint,
+            fingerprint=experiment.fingerprint | lora_fingerprint(self._lora),
         )
         # Gathered, so that no process finds what the main one is about to write.
         self.report = gather(self._output.open(report, resume=request.resume))[0]

@@ -1,7 +1,9 @@
 """Rollout functions for an OpenEnv environment, on prompts that come from any dataset."""
 
+import copy
 import dataclasses
 import importlib
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -22,7 +24,8 @@ RolloutFunc = Callable[[list[Any], Any], dict[str, list[Any]]]
 
 _DEFAULT_VLLM_MODEL = "Qwen/Qwen2.5-7B"
 _SOURCES = ("env_factory", "env_base_url", "env_app", "env_command", "hub_repo_id", "docker_image")
-_LOCAL = ("hf/", "vllm/", "hosted_vllm/")
+_LOCAL = ("", "hf/", "vllm/", "hosted_vllm/")
+_DEFAULT_STEPS = 8
 
 
 def create_openenv_rollout_func(
@@ -30,7 +33,7 @@ def create_openenv_rollout_func(
     prompt_builder: Callable[..., Any] | None = None,
     action_parser: Callable[[Any], Any] | None = None,
     model: str | None = None,
-    max_steps: int = 8,
+    max_steps: int | None = None,
     *,
     completion_params: Mapping[str, Any] | None = None,
     concurrency: int | None = None,
@@ -42,9 +45,9 @@ def create_openenv_rollout_func(
     """A `rollout_func` for GRPOTrainer that plays one episode for each prompt, with the trainer's model or its vLLM.
 
     Reward functions get `step_rewards`, a list for each episode, and `eval_score`, which is their sum. With `env_path`,
-    a module or file, its first eval supplies the environment and `eval_score`. `completion_params` may set
-    `max_tokens` for a turn, `stop` and `system_prompt`. Other keywords are those of OpenEnvRolloutProcessor, and the
-    hooks and `max_unscored` of `prepare_training`.
+    a module or file, its first eval supplies the environment, `eval_score` and `max_steps`, which is otherwise 8.
+    `completion_params` may set `max_tokens` for a turn, `stop` and `system_prompt`. Other keywords are those of
+    OpenEnvRolloutProcessor, and the hooks and `max_unscored` of `prepare_training`.
     """
     given = {"env_factory": env_factory, "prompt_builder": prompt_builder, "action_parser": action_parser}
     params = {**(completion_params or {}), **({"model": model} if model else {})}
@@ -58,7 +61,7 @@ def create_openenv_vllm_rollout_func(
     action_parser: Callable[[Any], Any] | None = None,
     vllm_base_url: str = "http://localhost:8000",
     vllm_model: str = _DEFAULT_VLLM_MODEL,
-    max_steps: int = 8,
+    max_steps: int | None = None,
     *,
     completion_params: Mapping[str, Any] | None = None,
     concurrency: int | None = None,
@@ -88,12 +91,10 @@ def _rollout_func(
     processor_cls: type[RolloutProcessor] | None,
     env_path: str | os.PathLike[str] | None,
     params: Mapping[str, Any],
-    max_steps: int,
+    max_steps: int | None,
     concurrency: int | None,
     server: tuple[str, str | None] | None,
 ) -> RolloutFunc:
-    if (model := params.get("model")) and not model.startswith(_LOCAL):
-        raise ConfigurationError(_not_in_training(model))
     require_trl()
     from eval_protocol.training._prompts import bare_task
     from eval_protocol.training._rollout_function import RolloutFunction, trainers_generation
@@ -102,7 +103,8 @@ def _rollout_func(
     def generation_for(trainer: Any) -> Any:
         from eval_protocol.training._adapter_server import AdapterServer
 
-        if model and model.partition("/")[2] != model_name(trainer):
+        # Only the trainer can tell: openai/gpt-oss-20b is a hosted model's name, and a Hub model's too.
+        if (model := params.get("model")) and model not in [prefix + model_name(trainer) for prefix in _LOCAL]:
             raise ConfigurationError(_not_in_training(model))
         refuse_other_sampling(params, trainer.args)
         return AdapterServer(trainer, *server) if server and not trainer.args.use_vllm else trainers_generation(trainer)
@@ -110,7 +112,9 @@ def _rollout_func(
     settings = {name: value for name, value in settings.items() if value is not None}
     hooks = Hooks(**{hook.name: settings.pop(hook.name, None) for hook in dataclasses.fields(Hooks)})
     max_unscored = settings.pop("max_unscored", 0.5)
-    evaluation = override(_evaluation(settings, processor_cls, env_path), steps=max_steps)
+    evaluation = _evaluation(settings, processor_cls, env_path)
+    if max_steps is not None:
+        evaluation = override(evaluation, steps=max_steps)
     if concurrency is not None:
         evaluation = override(evaluation, max_concurrent_rollouts=concurrency)
     case = choose_case(evaluation, 0)
@@ -123,7 +127,7 @@ def _evaluation(
 ) -> Evaluation:
     if env_path is None:
         processor = (processor_cls or OpenEnvRolloutProcessor)(**settings)
-        return Evaluation(openenv_episodes, input_messages=[[[]]], rollout_processor=processor)
+        return Evaluation(openenv_episodes, input_messages=[[[]]], rollout_processor=processor, steps=_DEFAULT_STEPS)
     path = os.fspath(env_path)
     module = import_file(Path(path)) if path.endswith(".py") else importlib.import_module(path)
     evaluation = next(iter(evaluations_in(module).values()), None)
@@ -137,8 +141,20 @@ def _evaluation(
             f"The eval in {path} uses {type(own).__name__}, which does not take {', '.join(settings)}. Leave them out."
         )
     other_source = dict.fromkeys(_SOURCES) if settings.keys() & set(_SOURCES) else {}
-    processor = (processor_cls or OpenEnvRolloutProcessor)(**_arguments_of(own) | other_source | settings)
+    arguments = _arguments_of(own) | other_source | settings
+    processor = processor_cls(**arguments) if processor_cls else _reconfigured(own, arguments)
     return override(evaluation, rollout_processor=processor)
+
+
+def _reconfigured(processor: OpenEnvRolloutProcessor, arguments: dict[str, Any]) -> OpenEnvRolloutProcessor:
+    """A copy, so that a subclass keeps its methods and its state, whatever its own constructor takes."""
+    if unknown := ", ".join(sorted(arguments.keys() - inspect.signature(OpenEnvRolloutProcessor).parameters.keys())):
+        raise ConfigurationError(
+            f"OpenEnvRolloutProcessor does not take {unknown}. For a subclass, give processor_cls."
+        )
+    changed = copy.copy(processor)
+    OpenEnvRolloutProcessor.__init__(changed, **arguments)
+    return changed
 
 
 def _arguments_of(processor: OpenEnvRolloutProcessor) -> dict[str, Any]:

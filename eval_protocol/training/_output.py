@@ -58,7 +58,12 @@ class Output:
                 f"The run in {self.folder} cannot be resumed, since its scores would not be comparable. "
                 f"Changed: {', '.join(changed)}."
             )
-        step = self.latest_checkpoint()[0]
+        step, checkpoint = self.latest_checkpoint()
+        if any(self.folder.glob("adapter_*")) and (checkpoint is None or step < old.steps):
+            raise ConfigurationError(
+                f"{self.folder} holds a finished adapter but no checkpoint of its last step, so resuming would go back "
+                f"to step {step} and overwrite it. Use another --output."
+            )
         curve = [point for point in old.curve if point.step <= step]
         return old.model_copy(update={"steps": step, "curve": curve, "after": None, "comparison": None})
 

@@ -16,7 +16,8 @@ def sampler_for(trainer: Any) -> Sampler:
     """Made without touching the weights, so it also tells the context length and end tokens of any engine."""
     model = trainer.accelerator.unwrap_model(trainer.model)
     per_process = trainer.args.generation_batch_size // trainer.accelerator.num_processes
-    return Sampler(model, tokenizer_and_processor(trainer)[0], max_batch_size=per_process)
+    tokenizer, processor = tokenizer_and_processor(trainer)
+    return Sampler(model, tokenizer, processor=processor, max_batch_size=per_process)
 
 
 def is_zero3(trainer: Any) -> bool:
@@ -46,7 +47,7 @@ class OwnModel(BatchedGeneration):
         with gathered if is_zero3(trainer) else contextlib.nullcontext():
             yield
 
-    def generate(self, requests: list[TurnRequest]) -> list[Sampled] | None:
+    def generate(self, requests: list[TurnRequest]) -> list[Sampled | Exception] | None:
         return self._sampler.sample(map(self._without_image_token, requests)) if requests else None
 
     def _without_image_token(self, request: TurnRequest) -> TurnRequest:

@@ -1,5 +1,7 @@
 """An eval as a reward function: beside our rollout function, or alone, on replies that the trainer generated."""
 
+import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ from eval_protocol.models import CompletionParams, Message
 from eval_protocol.policies import Turn
 from eval_protocol.rollouts import SingleTurnRolloutProcessor
 from eval_protocol.training._batch import Batch, Player
-from eval_protocol.training._options import SAMPLING
+from eval_protocol.training._options import SAMPLING, turn_options, what_training_keeps
 from eval_protocol.training._prompts import EvalPrompts
 from eval_protocol.training._run import TrainingRun
 from eval_protocol.training._trl import (
@@ -26,6 +28,12 @@ RewardFunction = Callable[..., list[float | None]]
 def reward_function(run: TrainingRun, rows: EvalPrompts) -> RewardFunction:
     def reward(prompts: Sequence[Any], completions: Sequence[Any], **kwargs: Any) -> list[float | None]:
         if "eval_score" in kwargs and "rollout_id" in kwargs:
+            if not run.latest_rollout_ids.issuperset(kwargs["rollout_id"]):
+                raise ConfigurationError(
+                    f"The reward function of {run.evaluation.name} was given episodes that another rollout function "
+                    "played and scored. Take both from one prepare_training call. To train on several scores, combine "
+                    "them in one eval with scorers.weighted."
+                )
             return list(kwargs["eval_score"])
         try:
             return _score_replies(run, rows, prompts, completions, kwargs)
@@ -53,7 +61,9 @@ def _score_replies(
     batch = Batch([rows.task(prompt, 0) for prompt in prompts], group_size(trainer) if trainer else None)
     ids = kwargs.get("completion_ids") or [()] * len(prompts)
     turns = [_turn(completion, sampled, trainer) for completion, sampled in zip(completions, ids, strict=True)]
-    player = Player(params=_params(run.case.members[0], trainer), new_policy=lambda place, _: _Replay(turns[place]))
+    own = what_training_keeps(run.case.members[0])
+    _check_followed(own, trainer, max(map(len, ids), default=0))
+    player = Player(params=_params(own, trainer), new_policy=lambda place, _: _Replay(turns[place]))
     run.collect(batch, player, kwargs.get("trainer_state"), trainer)
     rewards = [row.get_score() for row in batch.rows]
     # Beside another reward function's number, None counts as 0 in every version.
@@ -62,12 +72,31 @@ def _score_replies(
     return rewards[batch.own.start : batch.own.stop]
 
 
+def _check_followed(own: CompletionParams, trainer: Any, longest_reply: int) -> None:
+    """The trainer generates by its own settings, so those must say what the eval's parameters do."""
+    options = turn_options({name: value for name, value in own.items() if name != "system_prompt"})
+    shaping = {"tools": options.tools, "response_format": options.response_format, "stop": options.settings.stop}
+    if name := next((name for name, value in shaping.items() if value), None):
+        raise ConfigurationError(_needs_rollouts(f"{name} in completion_params"))
+    limit = options.settings.max_tokens
+    if limit and limit < (longest_reply if trainer is None else trainer.args.max_completion_length or math.inf):
+        raise ConfigurationError(
+            f"The eval has max_tokens={limit}, and the trainer generates more. Set max_completion_length={limit}."
+        )
+    advice = f"Set chat_template_kwargs={options.template!r} in the trainer's config."
+    if trainer is None:
+        if options.template:
+            warnings.warn(f"This version of TRL does not show how it renders prompts. {advice}", stacklevel=1)
+    elif not options.template.items() <= (trainer.args.chat_template_kwargs or {}).items():
+        raise ConfigurationError(f"The trainer renders prompts in another way than the eval. {advice}")
+
+
 def _params(own: CompletionParams, trainer: Any) -> CompletionParams:
-    if shaping := [name for name in ("tools", "response_format", "stop") if own.get(name)]:
-        raise ConfigurationError(_needs_rollouts(f"{shaping[0]} in completion_params"))
     params = {"system_prompt": own["system_prompt"]} if own.get("system_prompt") else {}
     if trainer is None:
         return params
+    if template := trainer.args.chat_template_kwargs:
+        params["chat_template_kwargs"] = template
     sampling = {name: value for name in SAMPLING if (value := getattr(trainer.args, name)) is not None}
     return params | sampling | {"model": f"hf/{model_name(trainer)}", "max_tokens": trainer.args.max_completion_length}
 

@@ -22,6 +22,9 @@ from eval_protocol.training._trl import RewardGuard, check_trainer, group_size, 
 
 GenerationFactory = Callable[[Any], Generation]
 
+# In place of the step, so that the trainer's evaluations all play the same tasks and can be compared.
+_EVERY_EVALUATION = -1
+
 
 def trainers_generation(trainer: Any) -> Generation:
     from eval_protocol.training._own_model import OwnModel
@@ -48,7 +51,8 @@ class RolloutFunction:
 
     def _collect(self, prompts: Sequence[Any], trainer: Any) -> dict[str, list[Any]]:
         sampling = self._sampling_for(trainer)
-        batch = Batch([self._task_of(prompt, trainer.state.global_step) for prompt in prompts], group_size(trainer))
+        step = trainer.state.global_step if trainer.model.training else _EVERY_EVALUATION
+        batch = Batch([self._task_of(prompt, step) for prompt in prompts], group_size(trainer))
         if trainer.is_in_train and trainer.model.training and set(map(len, batch.groups)) != {group_size(trainer)}:
             raise ConfigurationError(
                 f"Each prompt should arrive {group_size(trainer)} times in a row, since TRL compares neighbours. "

@@ -38,6 +38,7 @@ class TrainingRun:
         self.case = case
         self.callback = EvalProtocolCallback(step_end=self._end_step, evaluated=self._end_evaluation, end=self.close)
         self.experiment_id: str | None = None
+        self.latest_rollout_ids: set[str | None] = set()
         self.on_close: Callable[[], None] = lambda: None
         self._scorer = Scorer(evaluation, {**fixtures, **case.kwargs})
         self._hooks = hooks
@@ -60,6 +61,7 @@ class TrainingRun:
             batch.abort(journal)
             raise
         journal.add(batch.rows)
+        self.latest_rollout_ids = {row.execution_metadata.rollout_id for row in batch.rows}
         if training and trainer is not None:
             journal.expect_advantages(batch.rows, next_advantages(trainer))
         self._stop_if_most_fail(batch.rows)

@@ -184,8 +184,8 @@ def test_what_cannot_be_sampled_is_refused(model, sampler):
         sampler.sample([request(logit_bias={9999: 1})])
     broken = copy.deepcopy(model)
     broken.lm_head.weight.data.fill_(math.nan)
-    with pytest.raises(InternalError, match="not finite"):
-        Sampler(broken, TOKENIZER).sample([request()])
+    (error,) = Sampler(broken, TOKENIZER).sample([request()])
+    assert (type(error), "not finite" in str(error)) == (InternalError, True)
 
 
 def test_a_model_in_training_is_sampled_without_dropout_and_left_in_training():
@@ -193,3 +193,18 @@ def test_a_model_in_training_is_sampled_without_dropout_and_left_in_training():
     expected = Sampler(model, TOKENIZER).sample([request(seed=0, max_tokens=5)])
     assert Sampler(model.train(), TOKENIZER).sample([request(seed=0, max_tokens=5)]) == expected
     assert all(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize(
+    ("template", "end_ids"),
+    [
+        ("{% for message in messages %}{{ message.content }}<|im_start|>\n{% endfor %}", [2, 1]),
+        ("{% for message in messages %}{{ message.content }}.{% endfor %}", [2]),
+        ("{{ raise_exception('A system message is needed.') }}", [2]),
+        (None, [2]),
+    ],
+)
+def test_the_templates_end_of_turn_token_ends_a_reply_though_it_is_no_eos(model, template, end_ids):
+    sampler = Sampler(model, tiny_tokenizer(chat_template=template))
+    (sampled,) = sampler.sample([request(max_tokens=3, logit_bias={1: 100})])
+    assert (sampler.end_ids, sampled.finish_reason) == (end_ids, "stop" if 1 in end_ids else "length")

@@ -4,14 +4,21 @@ import json
 import sys
 
 import pytest
+import torch
 from click.testing import CliRunner
 from safetensors.torch import load_file
 
 from eval_protocol import EvaluationRow, InputMetadata, Message
 from eval_protocol.cli import main
 from eval_protocol.dataset_logger import logger_for
+from eval_protocol.rollouts import (
+    AgentRolloutProcessor,
+    EnvironmentRolloutProcessor,
+    OpenEnvRolloutProcessor,
+    SingleTurnRolloutProcessor,
+)
 from eval_protocol.training._holdout import hold_out
-from tests.training.tiny import stored
+from tests.training.tiny import Colours, stored
 
 EVAL_FILE = """
 from eval_protocol import evaluation_test
@@ -37,6 +44,13 @@ def test_ranked(rows):
 @evaluation_test(**shared)
 def test_broken(row):
     raise KeyError("verdict")
+
+@evaluation_test(
+    input_messages=[[[{"role": "user", "content": "up " * n}] for n in range(1, 5)]],
+    completion_params=[{"model": "openai/gpt-4o", "max_completion_tokens": 2}],
+)
+def test_short(row):
+    return 1
 """
 
 
@@ -53,7 +67,10 @@ def ep_train(word_model, tmp_path, monkeypatch):
 
 
 def test_it_trains_and_shows_a_gain_on_rows_that_it_never_trained_on(ep_train, tmp_path, db_path):
-    result = ep_train("--steps 20 --holdout 20 --set per_device_train_batch_size=32 --set loss_type=dr_grpo")
+    # The evaluations sample without a seed, and one run of 20 rows would be too noisy to put bounds on.
+    result = ep_train(
+        "--steps 20 --holdout 20 --num-runs 10 --set per_device_train_batch_size=32 --set loss_type=dr_grpo"
+    )
     assert result.exit_code == 0, result.output
     assert "Better: " in result.stdout
     assert "Step 20/20: reward" in result.stderr
@@ -86,12 +103,22 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(ep_train, tmp_path):
     assert "Step 4 has been reached already" in ep_train("--steps 4 --output parts --resume").stderr
     assert "holds an earlier run" in ep_train("--output parts").stderr
     assert "Changed: the held-out rows" in ep_train("--output parts --resume --holdout 5").stderr
+    assert "Changed: --lora lora_alpha." in ep_train("--output parts --resume --lora lora_alpha=4").stderr
+    checkpoint = tmp_path / "parts" / "checkpoint-4"
+    for name in ("checkpoint-1", "gone"):
+        checkpoint = checkpoint.rename(checkpoint.with_name(name))
+        assert "no checkpoint of its last step" in ep_train("--steps 6 --output parts --resume").stderr
     assert "is an adapter" in ep_train("", model="parts").stderr
 
 
 def test_a_groupwise_eval_ranks_the_base_model_against_the_adapter(ep_train):
     report = json.loads(ep_train("--steps 1 --json", test="test_ranked").stdout)
     assert (report["before"]["summary"]["score"], report["comparison"]["questions"]) == (0, 12)
+
+
+def test_a_single_turn_evals_token_limit_is_the_trainers_by_any_name(ep_train, tmp_path):
+    assert ep_train("--steps 1 --holdout 2 --output out", test="test_short").exit_code == 0
+    assert torch.load(tmp_path / "out" / "training_args.bin", weights_only=False).max_completion_length == 2
 
 
 def test_an_eval_that_does_not_work_stops_it_before_training(ep_train):
@@ -131,11 +158,30 @@ def test_bad_arguments_are_refused_before_any_work(ep_train, arguments, message)
     assert logger_for().store.list_experiments() == []
 
 
-def test_rows_that_ask_the_same_stay_on_one_side_whatever_their_order():
+class ReadsTheRow:
+    def reset(self, row): ...
+
+
+@pytest.mark.parametrize(
+    "processor", [SingleTurnRolloutProcessor(), AgentRolloutProcessor(), EnvironmentRolloutProcessor(ReadsTheRow)]
+)
+def test_rows_that_ask_the_same_stay_on_one_side_whatever_their_order(processor):
     rows = [
         EvaluationRow(messages=[Message(role="user", content=str(n % 10))], input_metadata=InputMetadata(row_id=str(n)))
         for n in range(30)
     ]
-    train, held = ({row.messages[0].text for row in part} for part in hold_out(rows, 0.3, prompt_is_task=True))
+    train, held = ({row.messages[0].text for row in part} for part in hold_out(rows, 0.3, processor))
     assert (len(train), len(held), train & held) == (7, 3, set())
-    assert {row.messages[0].text for row in hold_out(rows[::-1], 3, prompt_is_task=True)[1]} == held
+    assert {row.messages[0].text for row in hold_out(rows[::-1], 3, processor)[1]} == held
+
+
+@pytest.mark.parametrize("processor", [EnvironmentRolloutProcessor(Colours), OpenEnvRolloutProcessor(Colours)])
+def test_rows_with_one_seed_stay_on_one_side_and_those_without_each_have_their_own(processor):
+    def rows(reset):
+        metadata = [InputMetadata(row_id=str(n), dataset_info={"reset": reset(n)}) for n in range(30)]
+        return [EvaluationRow(input_metadata=one) for one in metadata]
+
+    parts = hold_out(rows(lambda n: {"seed": n % 10}), 3, processor)
+    train, held = ({row.input_metadata.dataset_info["reset"]["seed"] for row in part} for part in parts)
+    assert (len(train), len(held), train & held) == (7, 3, set())
+    assert len(hold_out(rows(lambda n: {}), 3, processor)[1]) == 3

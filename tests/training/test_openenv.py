@@ -12,7 +12,7 @@ from eval_protocol.rollouts import OpenEnvRolloutProcessor
 from tests.support.openenv_server import serve
 from tests.training.colour_server import colour_app
 from tests.training.learn import learn
-from tests.training.tiny import episodes, first_batch, grpo, rewards, stored
+from tests.training.tiny import Colours, episodes, first_batch, grpo, rewards, stored
 
 EVAL_FILE = """
 from eval_protocol import evaluation_test, create_rows_from_indices
@@ -25,6 +25,27 @@ from eval_protocol.rollouts import OpenEnvRolloutProcessor
 )
 def test_colours(row):
     return 10 + row.get_total_reward()
+"""
+SUBCLASS_FILE = """
+from eval_protocol import OpenEnvRolloutProcessor, evaluation_test, create_rows_from_indices
+
+class WithBonus(OpenEnvRolloutProcessor):
+    def __init__(self, bonus):
+        super().__init__(env_base_url={url!r}, action_parser=lambda text: {{"message": text}})
+        self.bonus = bonus
+
+    async def rollout(self, row, config):
+        row.ground_truth = self.bonus
+        return await super().rollout(row, config)
+
+@evaluation_test(
+    input_rows=[create_rows_from_indices(1)],
+    completion_params=[{{"max_tokens": 1}}],
+    rollout_processor=WithBonus(7),
+    steps=1,
+)
+def test_colours(row):
+    return row.ground_truth
 """
 
 
@@ -116,15 +137,38 @@ def test_env_path_needs_an_eval():
         create_openenv_vllm_rollout_func(env_path="json")
 
 
-@pytest.mark.parametrize("arguments", [{"model": "gpt-4o-mini"}, {"completion_params": {"model": "fireworks_ai/x"}}])
-def test_a_hosted_model_is_refused_with_the_reason(arguments):
-    with pytest.raises(ConfigurationError, match="learns from its own policy's samples"):
-        create_openenv_rollout_func(dict, None, message, **arguments)
+def test_env_path_keeps_the_evals_subclass_and_steps_beside_other_settings(play, colour_url, tmp_path):
+    file = tmp_path / "subclass_eval.py"
+    file.write_text(SUBCLASS_FILE.format(url=colour_url))
+    seen = play(create_openenv_rollout_func(env_path=file, request_timeout_s=60))
+    assert {(score, len(steps)) for score, steps in seen} == {(7, 1)}
+    with pytest.raises(ConfigurationError, match=r"does not take bonus.*processor_cls"):
+        create_openenv_rollout_func(env_path=file, bonus=1)
+
+
+def test_each_of_the_trainers_evaluations_plays_the_same_tasks(word_model, tmp_path):
+    seeds = {"up": set(), "down": set()}
+
+    def note(row):
+        seeds[row.messages[0].text].add(row.execution_metadata.extra["reset"]["seed"])
+
+    arguments = {
+        "rollout_func": create_openenv_rollout_func(
+            Colours, None, str, word_model, 1, completion_params={"max_tokens": 1}, after_rollout=note
+        ),
+        "reward_funcs": lambda eval_score, **kwargs: eval_score,
+        "train_dataset": Dataset.from_dict({"prompt": ["up"] * 2}),
+        "eval_dataset": Dataset.from_dict({"prompt": ["down"]}),
+    }
+    grpo(word_model, tmp_path, arguments, max_steps=2, eval_strategy="steps", per_device_eval_batch_size=4).train()
+    assert (len(seeds["up"]), len(seeds["down"])) == (2, 1)
 
 
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
+        ({"model": "gpt-4o-mini"}, "learns from its own policy's samples"),
+        ({"completion_params": {"model": "fireworks_ai/x"}}, "learns from its own policy's samples"),
         ({"model": "hf/another/model"}, "not the model in training"),
         ({"completion_params": {"temperature": 0.2}}, "set temperature in GRPOConfig"),
     ],

@@ -63,9 +63,36 @@ def test_a_failure_is_none_or_else_its_groups_mean(monkeypatch, trl_knows_none, 
     [
         (colour_eval(), "cannot play by itself"),
         (colour_question(stop="."), "stop in completion_params"),
+        (colour_question(extra_body={"stop": ["."]}), "stop in completion_params"),
         (evaluation_test(input_rows=[[ROWS[0].model_copy(update={"tools": [{}]})]])(right_word), "has tools"),
     ],
 )
 def test_an_eval_that_needs_the_rollout_function_says_so(function, reason):
     with pytest.raises(ConfigurationError, match=f"{reason}.*rollout_func too"):
         reward_of(prepare_training(function), ["left"])
+
+
+@pytest.mark.parametrize(
+    ("params", "reason", "remedy"),
+    [
+        ({"max_tokens": 2}, "Set max_completion_length=2", {"max_completion_length": 2}),
+        ({"chat_template_kwargs": {"a": 1}}, "Set chat_template_kwargs", {"chat_template_kwargs": {"a": 1}}),
+        ({"bogus": 1}, "has bogus", None),
+    ],
+)
+def test_a_parameter_that_the_trainer_does_not_follow_is_named(word_model, tmp_path, params, reason, remedy):
+    def train(**changes):
+        setup = prepare_training(colour_question(**params))
+        config = RLOOConfig(**settings(tmp_path, beta=0.0, **{"max_completion_length": 3} | changes))
+        RLOOTrainer(word_model, setup.reward_func, config, setup.dataset).train()
+
+    with pytest.raises(ConfigurationError, match=reason):
+        train()
+    if remedy:
+        train(**remedy)
+        assert remedy.get("chat_template_kwargs") == stored()[0].completion_params.get("chat_template_kwargs")
+
+
+def test_where_the_trainer_cannot_be_seen_template_settings_are_warned_of():
+    with pytest.warns(UserWarning, match="Set chat_template_kwargs"):
+        reward_of(prepare_training(colour_question(chat_template_kwargs={"a": 1})), ["left"])

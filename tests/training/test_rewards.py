@@ -10,6 +10,7 @@ import pytest
 
 from eval_protocol import EvaluateResult, Message, evaluation_test
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
+from eval_protocol.policies._local.sequence import Sequence
 from eval_protocol.rollouts import (
     BackoffConfig,
     EnvironmentRolloutProcessor,
@@ -315,3 +316,22 @@ def test_an_old_trl_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(_trl.importlib.metadata, "version", lambda name: "0.25.1")
     with pytest.raises(ConfigurationError, match=r"TRL 0\.25\.1 .*trl>=0\.29\.1"):
         prepare_training(colour_eval())
+
+
+def test_a_second_evals_reward_function_does_not_pass_on_the_firsts_scores(trainer_for):
+    first, second = prepare_training(colour_eval()), prepare_training(colour_eval(lambda row: 1))
+    with pytest.raises(ConfigurationError, match=r"scorers\.weighted"):
+        trainer_for(first, arguments={"reward_funcs": [first.reward_func, second.reward_func]}).train()
+
+
+def test_an_error_in_sampling_one_turn_fails_only_its_episode(trainer_for, monkeypatch):
+    accept, calls = Sequence.accept, itertools.count()
+
+    def fail_once(sequence, *token):
+        if next(calls) == 3:
+            sequence.error = FailedPreconditionError("The constraint could not be kept.")
+        else:
+            accept(sequence, *token)
+
+    monkeypatch.setattr(Sequence, "accept", fail_once)
+    assert first_batch(trainer_for(prepare_training(colour_eval())))["eval_score"].count(None) == 1

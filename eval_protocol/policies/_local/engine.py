@@ -83,7 +83,8 @@ class Engine:
             if len(_engines) > 1:
                 gc.collect()  # The previous eval's model may be held only by a cycle, and both may not fit.
             loaded = load(self._source)
-        self._ready = loaded, Sampler(loaded.model, loaded.tokenizer, max_batch_size=self._source.max_batch_size)
+        size = self._source.max_batch_size
+        self._ready = loaded, Sampler(loaded.model, loaded.tokenizer, processor=loaded.processor, max_batch_size=size)
         return self._ready
 
     def _advance(self, loaded: "Loaded", sampler: "Sampler") -> None:

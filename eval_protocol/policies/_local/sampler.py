@@ -14,6 +14,7 @@ from eval_protocol.exceptions import ConfigurationError, ContextLengthError
 from eval_protocol.policies._local.batch import Batch
 from eval_protocol.policies._local.sequence import Sequence
 from eval_protocol.policies._local.settings import Sampled, SampleRequest
+from eval_protocol.policies._local.template import ChatTemplate
 
 _PROMPT_TOKENS_AT_ONCE = 2048
 _CONTEXT_WHEN_UNSTATED = 8192
@@ -24,19 +25,19 @@ _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separa
 class Sampler:
     """Call `sample`, or `add` requests at any time and call `step` while `busy`."""
 
-    def __init__(self, model: Any, tokenizer: Any, *, max_batch_size: int = 32) -> None:
+    def __init__(self, model: Any, tokenizer: Any, *, processor: Any = None, max_batch_size: int = 32) -> None:
         self.max_batch_size = max_batch_size
         self._model = model
         self._tokenizer = tokenizer
         config = model.config.get_text_config()
         self._vocabulary_size: int = config.vocab_size
         self.context_length: int = getattr(config, "max_position_embeddings", None) or _CONTEXT_WHEN_UNSTATED
-        self.end_ids = _end_ids(model, tokenizer)
+        self.end_ids = _end_ids(model, tokenizer, processor)
         self._waiting: deque[Sequence] = deque()
         self._batch: Batch | None = None
 
-    def sample(self, requests: Iterable[SampleRequest]) -> list[Sampled]:
-        """One result per request, in order. The model is in eval mode meanwhile. Raises the first request's error."""
+    def sample(self, requests: Iterable[SampleRequest]) -> list[Sampled | Exception]:
+        """Each request's result, or what went wrong in sampling it, in order. The model is in eval mode meanwhile."""
         modes = [(module, module.training) for module in self._model.modules()]
         self._model.eval()
         try:
@@ -47,9 +48,7 @@ class Sampler:
             self.clear()
             for module, training in modes:
                 module.training = training
-        if error := next((sequence.error for sequence in sequences if sequence.error), None):
-            raise error
-        return [sequence.sampled for sequence in sequences]
+        return [sequence.error or sequence.sampled for sequence in sequences]
 
     def add(self, request: SampleRequest) -> Sequence:
         length = len(request.prompt_ids)
@@ -142,7 +141,10 @@ def _without_ended(batch: Batch) -> Batch | None:
     return batch if batch.sequences else None
 
 
-def _end_ids(model: Any, tokenizer: Any) -> list[int]:
+def _end_ids(model: Any, tokenizer: Any, processor: Any) -> list[int]:
     listed = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
     ids = [tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])]
+    # A base model's EOS is often not the token that its template ends a turn with.
+    if (processor or tokenizer).chat_template:
+        ids.append(ChatTemplate(tokenizer, processor=processor).end_of_turn_id())
     return [token for token in dict.fromkeys(ids) if token is not None]

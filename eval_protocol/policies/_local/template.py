@@ -16,6 +16,7 @@ _PROBE_PARAMETERS = {"type": "object", "properties": {"word": {"type": "string",
 _PROBE_TOOLS = [
     {"type": "function", "function": {"name": "probe_tool", "description": "A test.", "parameters": _PROBE_PARAMETERS}}
 ]
+_PROBE_REPLY = Message(role="assistant", content="probe reply")
 _PROBE_MESSAGES = [
     Message(role="user", content="Call it."),
     # Mistral's templates insist on an id of nine characters.
@@ -83,6 +84,16 @@ class ChatTemplate:
         if not thinking and (block := text[: len(text) - len(answer)]):
             message.content, message.reasoning_content = block + message.answer, None
         return message
+
+    def end_of_turn_id(self) -> int | None:
+        """The added token that closes a last reply, if there is one. TRL finds it in the same way."""
+        try:
+            text = self.render([_PROBE_MESSAGES[0], _PROBE_REPLY], add_generation_prompt=False)
+        except InvalidArgumentError:
+            return None
+        ids = self._tokenizer.encode(text.partition(_PROBE_REPLY.text)[2], add_special_tokens=False)
+        last = next((token for token in reversed(ids) if self._text([token]).strip()), None)
+        return last if last in self._tokenizer.added_tokens_decoder else None
 
     def _text(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
