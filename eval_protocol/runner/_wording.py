@@ -160,4 +160,4 @@ def examples_title(result: ExperimentResult) -> str:
 
 def worth_showing(result: ExperimentResult, brief: RowBrief) -> bool:
     """A perfect row is among the lowest only for want of others."""
-    return shows_flipped(result) or brief.score != 1 or (result.summary.score != 1 and (result.summary.score or 0) > 1)
+    return shows_flipped(result) or brief.score != 1 or (result.summary.score or 0) > 1

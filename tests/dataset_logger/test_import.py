@@ -1,5 +1,6 @@
 import json
 import math
+import sys
 
 import pytest
 
@@ -92,7 +93,7 @@ def test_a_stored_rollout_is_replaced_only_by_one_that_got_further(store, tmp_pa
         ('{"question": "2+2"}', "this is not a stored rollout"),
         ("[1]", "this is not a stored rollout"),
         ('{"execution_metadata": {"rollout_id": "r"}, "messages": [{}]}', "messages.0.role: Field required"),
-        ("[" * 100_000, "maximum recursion depth"),
+        ("[" * 100_000, "maximum recursion depth" if sys.version_info < (3, 14) else "Stack overflow"),
     ],
     ids=["cut", "dataset", "list", "invalid", "deep"],
 )
