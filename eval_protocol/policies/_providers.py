@@ -55,8 +55,16 @@ class Address:
     """It is the provider's public service, so the provider's prices apply."""
 
 
+_FALLBACK_VARIABLES = ("EP_LLM_API_BASE", "EP_LLM_BASE_URL")
+# Every variable that can send a model's requests elsewhere.
+ADDRESS_VARIABLES = (
+    *_FALLBACK_VARIABLES,
+    *dict.fromkeys(name for provider in PROVIDERS.values() for name in provider.url_variables),
+)
+
+
 def fallback_url() -> str | None:
-    return _from_environment(("EP_LLM_API_BASE", "EP_LLM_BASE_URL"))[1]
+    return _from_environment(_FALLBACK_VARIABLES)[1]
 
 
 def find_address(prefix: str, base_url: str | None, api_key: str | None) -> Address:

@@ -15,6 +15,7 @@ from typing import Any
 from eval_protocol._secrets import REDACTED, header_pairs, may_be_key, redact, scrub
 from eval_protocol.models import CompletionParams, Experiment
 from eval_protocol.models._row import digest
+from eval_protocol.policies._providers import ADDRESS_VARIABLES
 from eval_protocol.runner._cases import Case, params_id
 from eval_protocol.runner._evaluation import Evaluation, parse_threshold
 
@@ -22,14 +23,6 @@ SCORING_MARKS = ("eval", "folder", "scoring function", "evaluation_test_kwargs",
 # These decide whether a reply arrives, not what it says, and changing them is how a failed run gets mended.
 _OPERATIONAL = {"timeout", "request_timeout", "request_timeout_s", "stream", "max_response_bytes", "max_batch_size"}
 _OPERATIONAL |= {"proxy", "ssl_verify", "http_client"}
-_ADDRESS_VARIABLES = (
-    "EP_LLM_API_BASE",
-    "EP_LLM_BASE_URL",
-    "OPENAI_BASE_URL",
-    "OPENAI_API_BASE",
-    "VLLM_BASE_URL",
-    "HOSTED_VLLM_API_BASE",
-)
 _PROJECT_MARKERS = (".git", "pyproject.toml", "pytest.ini", "setup.py", "setup.cfg", "tox.ini")
 
 
@@ -115,7 +108,7 @@ def what_shapes_replies(params: dict[str, Any]) -> dict[str, str]:
     model = str(params.get("model") or "hf/")
     if not (model.startswith("hf/") or params.get("base_url") or params.get("api_base")):
         shown["base_url"] = (
-            ", ".join(scrub(os.environ[name]) for name in _ADDRESS_VARIABLES if os.environ.get(name)) or None
+            ", ".join(scrub(os.environ[name]) for name in ADDRESS_VARIABLES if os.environ.get(name)) or None
         )
     return {name: _text(value) for name, value in shown.items() if value is not None}
 
