@@ -3,17 +3,22 @@
 import copy
 from typing import Any
 
+from pydantic import BaseModel
+
 from eval_protocol.models import EvaluationRow, Message
 
 _KEY = "before_scoring"
+# Logprobs are left out: they can outweigh the rest of a row many times over.
+_NESTED_FIELDS = ("content", "tool_calls", "function_call", "control_plane_step")
 
 
 class Unscored:
-    """A row's messages, ground truth and result, held cheaply while the scorer has the row."""
+    """A row's messages, ground truth, dataset info and result, held cheaply while the scorer has the row."""
 
     def __init__(self, row: EvaluationRow) -> None:
-        self._messages = [dict(vars(message)) for message in row.messages]
-        self._ground_truth = copy.copy(row.ground_truth)
+        self._messages = [_message_fields(message) for message in row.messages]
+        self._ground_truth = _own_copy(row.ground_truth)
+        self._dataset_info = _own_copy(row.input_metadata.dataset_info)
         self._result = row.evaluation_result and row.evaluation_result.model_dump(warnings=False)
 
     def note_changes(self, row: EvaluationRow) -> None:
@@ -24,8 +29,31 @@ class Unscored:
             ]
         if _differ(self._ground_truth, row.ground_truth):
             before["ground_truth"] = self._ground_truth
+        if _differ(self._dataset_info, row.input_metadata.dataset_info):
+            before["dataset_info"] = self._dataset_info
         if before:
             row.execution_metadata.extra = {**(row.execution_metadata.extra or {}), _KEY: before}
+
+
+def _message_fields(message: Message) -> dict[str, Any]:
+    fields = dict(vars(message))
+    for name in _NESTED_FIELDS:
+        fields[name] = _own_copy(fields[name])
+    return fields
+
+
+def _own_copy(value: Any) -> Any:
+    """Like `deepcopy`, but quick enough for every row, and it leaves alone objects that may refuse to be copied."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return {key: _own_copy(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_own_copy(item) for item in value]
+    if isinstance(value, BaseModel):
+        value = copy.copy(value)
+        vars(value).update(_own_copy(vars(value)))
+    return value.copy() if isinstance(value, set) else value
 
 
 def _differ(a: Any, b: Any) -> bool:
@@ -41,6 +69,8 @@ def undo_scoring(row: EvaluationRow) -> EvaluationRow:
     if status is None or not (status.is_running() or row.get_outcome() == "aborted"):
         row.evaluation_result = None
     before = (row.execution_metadata.extra or {}).pop(_KEY, {})
+    if "dataset_info" in before:
+        row.input_metadata.dataset_info = before.pop("dataset_info")
     restored = EvaluationRow.model_validate(before)
     for name in before:
         setattr(row, name, getattr(restored, name))

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from eval_protocol import EvaluateResult, SingleTurnRolloutProcessor, run_evaluation
+from eval_protocol import EvaluateResult, EvaluationRow, SingleTurnRolloutProcessor, run_evaluation
 from eval_protocol.dataset_logger import logger_for
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.runner import Settings
@@ -214,3 +214,34 @@ def test_rescoring_starts_from_the_rollout_as_it_was(model_server):
     judged.evaluation_result = EvaluateResult(score=0.5)
     run_one(lambda row: row, [judged])
     assert run_one(lambda row: row, [judged], settings=Settings(rescore="latest")).summary.score == 0.5
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda row: vars(row.messages[0].content[0]),
+        lambda row: row.messages[0].content[1].image_url,
+        lambda row: vars(row.messages[1].tool_calls[0].function),
+        lambda row: row.ground_truth["answers"][0],
+        lambda row: row.input_metadata.dataset_info["hints"],
+    ],
+    ids=["text part", "image part", "tool call", "ground truth", "dataset info"],
+)
+def test_rescoring_undoes_an_edit_deep_inside_the_row(holder):
+    def uses_up_the_value(row):
+        name = next(iter(holder(row)))
+        value, holder(row)[name] = holder(row)[name], "used"
+        return value == "fresh"
+
+    row = EvaluationRow(
+        messages=[
+            {"role": "user", "content": [{"text": "fresh"}, {"type": "image_url", "image_url": {"url": "fresh"}}]},
+            {"role": "assistant", "tool_calls": [{"function": {"name": "fresh"}}]},
+        ],
+        ground_truth={"answers": [{"value": "fresh"}]},
+        input_metadata={"dataset_info": {"hints": {"first": "fresh"}}},
+    )
+    assert run_one(uses_up_the_value, [row]).summary.score == 1
+    assert run_one(uses_up_the_value, [row], settings=Settings(rescore="latest")).summary.score == 1
+    (untouched,) = stored_rows(run_one(lambda row: 1, [row]))
+    assert "before_scoring" not in (untouched.execution_metadata.extra or {})
