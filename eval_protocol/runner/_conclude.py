@@ -1,5 +1,6 @@
 """Ending an experiment: its figures, its verdict, and the last writes."""
 
+from eval_protocol import stats
 from eval_protocol.exceptions import FailedPreconditionError
 from eval_protocol.runner._baseline import Baseline, gate_on_baseline
 from eval_protocol.runner._compare import compare_scores, stored_scores
@@ -13,6 +14,7 @@ from eval_protocol.runner._verdict import threshold_failures, unscored_failures
 from eval_protocol.runner._wording import shows_flipped
 
 _FLIPPED_EXAMPLES = 10
+_SHOWN_DIFFERENCE = 0.001
 
 
 def conclude(
@@ -23,6 +25,7 @@ def conclude(
     experiment = result.experiment
     if track.reused:
         result.notes.append(f"Resumed: {track.reused:,} of {experiment.total:,} rows were already done.")
+    _note_uneven_runs(result)
     if stopped is not None:
         experiment.failures, experiment.passed = [stopped], False
     else:
@@ -42,6 +45,19 @@ def conclude(
         result.examples = changed_rows(result.comparison, map(RowBrief.of, result.rows()), _FLIPPED_EXAMPLES)
     _store(track, result, settings)
     return result
+
+
+def _note_uneven_runs(result: ExperimentResult) -> None:
+    """The score weighs runs alike, so the few rows left of a run that mostly failed count as much as a whole run."""
+    experiment, summary = result.experiment, result.summary
+    if summary.score is None or summary.scored == experiment.total or experiment.aggregation_method != "mean":
+        return
+    by_question = stats.estimate(result.scores.values()).mean
+    if abs(by_question - summary.score) >= _SHOWN_DIFFERENCE:
+        result.notes.append(
+            f"Unscored rows left the runs uneven. The score, {summary.score:.3f}, is the mean of the runs; "
+            f"the mean of the questions is {by_question:.3f}."
+        )
 
 
 def _compare_with_old_scores(result: ExperimentResult, track: Track, old: str) -> None:

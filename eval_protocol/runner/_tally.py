@@ -109,7 +109,10 @@ class Tally:
         if aggregation_method == "mean":
             estimate = stats.estimate(questions)
             summary.standard_error = estimate.standard_error
-            summary.ci_low, summary.ci_high = estimate.ci_low, estimate.ci_high
+            if estimate.ci_low is not None and estimate.ci_high is not None:
+                # Unscored repeats can take the mean of the runs away from the mean of the questions.
+                summary.ci_low = min(estimate.ci_low, summary.score)
+                summary.ci_high = max(estimate.ci_high, summary.score)
         if num_runs > 1:
             summary.pass_at_k = stats.pass_at_k(questions, num_runs)
             summary.pass_all_k = stats.pass_all_k(questions, num_runs)

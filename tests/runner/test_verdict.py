@@ -75,6 +75,25 @@ def test_repeats_do_not_shrink_the_standard_error():
     assert run_one(truth, rows, num_runs=4).summary.standard_error == pytest.approx(0.105, abs=0.001)
 
 
+@pytest.mark.parametrize(("survivor", "score"), [("q0", 0.65), ("q99", 0.15)])
+def test_a_run_that_mostly_failed_is_pointed_out_and_the_interval_holds_the_score(survivor, score):
+    def second_run_breaks(row):
+        if row.execution_metadata.run_index == 1 and row.input_metadata.row_id != survivor:
+            raise RuntimeError("The judge is down")
+        return row.ground_truth
+
+    result = run_one(second_run_breaks, scores(*[1] * 30, *[0] * 70), num_runs=2, max_unscored=1)
+    summary = result.summary
+    assert summary.score == pytest.approx(score)
+    assert summary.ci_low <= min(summary.score, 0.22) < max(summary.score, 0.39) <= summary.ci_high
+    (note,) = result.notes
+    assert note.endswith(f"{score:.3f}, is the mean of the runs; the mean of the questions is 0.300.")
+
+
+def test_runs_that_lose_the_same_questions_are_not_called_uneven():
+    assert run_one(truth, scores(1, 0, 1, math.nan), num_runs=2, max_unscored=1).notes == []
+
+
 @pytest.mark.parametrize("threshold", [1, 1.0, True, {"success": 1}])
 def test_every_kind_of_threshold_gates(threshold):
     assert run_one(truth, scores(0), passed_threshold=threshold).experiment.passed is False
