@@ -80,7 +80,8 @@ class Guard:
                 request.scope["query_string"] = rest.encode()
                 return None
             # The token moves into a cookie, and out of the history and of links that get shared.
-            response = RedirectResponse(f"/{quote(path.lstrip('/'))}?{rest}".rstrip("?"), 303)
+            sent = (request.scope.get("raw_path") or quote(path).encode()).partition(b"?")[0]
+            response = RedirectResponse(f"/{quote(sent.lstrip(b'/'), safe='/%')}?{rest}".rstrip("?"), 303)
             response.set_cookie(cookie, token, httponly=True)
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")

@@ -16,6 +16,7 @@ from eval_protocol.server import _shapes as shapes
 from eval_protocol.server._filters import Selection
 from eval_protocol.server._pivot import PivotQuery, pivot
 from eval_protocol.server._reader import Reader
+from eval_protocol.server._run_paths import RunRef
 from eval_protocol.server._tokens import token_view
 
 api = APIRouter(prefix="/api")
@@ -34,7 +35,9 @@ async def _reader(request: Request) -> Reader:
 _Reader = Annotated[Reader, Depends(_reader)]
 
 
-def _run(reader: _Reader, run: Annotated[str, Path(description="An id, a unique prefix, or `latest`.")]) -> Experiment:
+def _run(
+    reader: _Reader, run: Annotated[RunRef, Path(description="An id, a unique prefix, or `latest`.")]
+) -> Experiment:
     return _runs.find_run(reader, run)
 
 
@@ -177,14 +180,14 @@ def get_pivot(reader: _Reader, query: Annotated[PivotQuery, Query()]) -> Respons
 
 
 @api.get("/compare/{a}/{b}", response_model=shapes.Comparison)
-def compare_runs(reader: _Reader, a: str, b: str) -> Response:
+def compare_runs(reader: _Reader, a: RunRef, b: RunRef) -> Response:
     """The paired difference of two runs."""
     return _json(_compare.compare(reader, a, b).figures)
 
 
 @api.get("/compare/{a}/{b}/pairs", response_model=shapes.PairPage)
 def list_pairs(
-    reader: _Reader, a: str, b: str, show: _compare.Change = "regressed", offset: _Offset = 0, limit: _Limit = 100
+    reader: _Reader, a: RunRef, b: RunRef, show: _compare.Change = "regressed", offset: _Offset = 0, limit: _Limit = 100
 ) -> Response:
     """The questions that two runs share, the largest change first."""
     return _json(_compare.page_of_pairs(reader, _compare.compare(reader, a, b), show, offset, limit))

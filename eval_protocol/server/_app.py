@@ -24,6 +24,7 @@ from eval_protocol.server._access import Guard
 from eval_protocol.server._api import api
 from eval_protocol.server._feed import Feed
 from eval_protocol.server._reader import Reader
+from eval_protocol.server._run_paths import RouteBeforeDecoding
 from eval_protocol.server._shapes import ServerStatus
 from eval_protocol.server._socket import Client
 
@@ -54,6 +55,7 @@ def create_app(
         title="Eval Protocol viewer", version=version("eval-protocol"), docs_url=None, redoc_url=None, lifespan=lifespan
     )
     app.state.reader = reader
+    app.add_middleware(RouteBeforeDecoding)
     app.add_middleware(Guard, token=token)
     app.add_exception_handler(EvalProtocolError, _explain)
     app.add_exception_handler(RequestValidationError, _explain)

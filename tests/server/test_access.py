@@ -57,6 +57,7 @@ def test_a_token_is_asked_of_everything_and_moves_into_a_cookie(db_path):
 
         entered = client.get(f"/table?token={TOKEN}&q=x")
         assert (entered.status_code, entered.url) == (200, "http://lab.example:8000/table?q=x")
+        assert client.get(f"/runs/a%2Fb?token={TOKEN}").url == "http://lab.example:8000/runs/a%2Fb"
         assert "HttpOnly" in entered.history[0].headers["set-cookie"]
         assert client.get("/api/runs").status_code == 200
         assert client.get("/api/runs", headers={"Origin": "http://lab.example:9000"}).status_code == 403

@@ -1,5 +1,6 @@
 import math
 from itertools import pairwise
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
@@ -36,6 +37,17 @@ def test_a_run_is_found_by_prefix_or_as_the_latest(store, get, client):
     for path in ("/api/runs/gamma", "/api/rows?run=gamma", "/api/rows/gamma", "/api/gamma"):
         response = client.get(path)
         assert (response.status_code, "gamma" in response.json()["detail"]) == (404, True)
+
+
+@pytest.mark.parametrize("name", ["team/night", "a/progress", "100%", "a%2Fb", "why? #1", "夜 é"])
+def test_a_run_may_have_any_name(store, get, name):
+    add_run(store, name, [1, 0])
+    add_run(store, f"{name}/later", [0, 0])
+    a, b = quote(name, safe=""), quote(f"{name}/later", safe="")
+    assert get(f"runs/{a}")["experiment_id"] == name
+    assert get(f"runs/{a}/progress")["summary"]["score"] == 0.5
+    assert get(f"compare/{a}/{b}")["difference"] == -0.5
+    assert len(get(f"compare/{a}/{b}/pairs")["pairs"]) == 1
 
 
 def test_progress_leaves_failures_and_running_rows_out_of_the_score(store, get):

@@ -168,6 +168,18 @@ def test_a_comparison_lists_changes_and_puts_transcripts_side_by_side(page, stor
     expect(page.locator(".badge", has_text="B is better")).to_be_visible()
 
 
+def test_runs_with_a_slash_in_their_names_open_and_compare(page, store):
+    add_run(store, "team/monday 100%", [1, 1, 1])
+    add_run(store, "team/tuesday", [1, 0, 0])
+    page.goto("/runs/team%2Fmonday%20100%25")
+    expect(panel(page, "Score")).to_contain_text("1.000")
+    expect(lines(page)).to_have_count(3)
+    page.goto("/compare")
+    page.get_by_role("link", name="Compare the last two runs").click()
+    expect(panel(page, "Paired difference, B minus A")).to_contain_text("0.667")
+    expect(lines(page)).to_have_count(2)
+
+
 def test_training_shows_steps_groups_advantages_and_tokens(page, store):
     run = start_run(store, kind="training")
     tokens = [{"new_prompt_ids": [5, 6], "completion_ids": [7, 8], "logprobs": [-0.01, -4.0]}]
