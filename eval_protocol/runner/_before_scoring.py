@@ -1,11 +1,9 @@
 """A scorer may edit its row. What it changed is kept, so that scoring again starts from the rollout as it was."""
 
-import copy
 from typing import Any
 
-from pydantic import BaseModel
-
 from eval_protocol.models import EvaluationRow, Message
+from eval_protocol.runner._copying import own_copy
 
 _KEY = "before_scoring"
 # Logprobs are left out: they can outweigh the rest of a row many times over.
@@ -17,8 +15,8 @@ class Unscored:
 
     def __init__(self, row: EvaluationRow) -> None:
         self._messages = [_message_fields(message) for message in row.messages]
-        self._ground_truth = _own_copy(row.ground_truth)
-        self._dataset_info = _own_copy(row.input_metadata.dataset_info)
+        self._ground_truth = own_copy(row.ground_truth)
+        self._dataset_info = own_copy(row.input_metadata.dataset_info)
         self._result = row.evaluation_result and row.evaluation_result.model_dump(warnings=False)
 
     def note_changes(self, row: EvaluationRow) -> None:
@@ -38,22 +36,8 @@ class Unscored:
 def _message_fields(message: Message) -> dict[str, Any]:
     fields = dict(vars(message))
     for name in _NESTED_FIELDS:
-        fields[name] = _own_copy(fields[name])
+        fields[name] = own_copy(fields[name])
     return fields
-
-
-def _own_copy(value: Any) -> Any:
-    """Like `deepcopy`, but quick enough for every row, and it leaves alone objects that may refuse to be copied."""
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, dict):
-        return {key: _own_copy(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_own_copy(item) for item in value]
-    if isinstance(value, BaseModel):
-        value = copy.copy(value)
-        vars(value).update(_own_copy(vars(value)))
-    return value.copy() if isinstance(value, set) else value
 
 
 def _differ(a: Any, b: Any) -> bool:

@@ -18,6 +18,7 @@ from eval_protocol.runner._breaker import Breaker
 from eval_protocol.runner._caller import Caller
 from eval_protocol.runner._cases import Case
 from eval_protocol.runner._conclude import conclude
+from eval_protocol.runner._copying import own_copy
 from eval_protocol.runner._evaluation import Evaluation
 from eval_protocol.runner._failures import describe
 from eval_protocol.runner._loops import on_rollout_loop
@@ -148,7 +149,8 @@ def processor_config(
 ) -> RolloutProcessorConfig:
     """What the decorator's arguments say. The caller sets `logger` and `policy_factory`."""
     return RolloutProcessorConfig(
-        completion_params={name: _own_copy(value) for name, value in params.items()},
+        # A processor that edits its parameters must not change the next run's.
+        completion_params=own_copy(dict(params)),
         mcp_config_path=evaluation.mcp_config_path or "",
         semaphore=semaphore,
         server_script_path=evaluation.server_script_path,
@@ -156,10 +158,3 @@ def processor_config(
         kwargs=dict(evaluation.rollout_processor_kwargs or {}),
         exception_handler_config=evaluation.exception_handler_config,
     )
-
-
-def _own_copy(value: Any) -> Any:
-    """A processor that edits its parameters must not change the next run's. Clients and the like stay shared."""
-    if isinstance(value, dict):
-        return {key: _own_copy(item) for key, item in value.items()}
-    return [_own_copy(item) for item in value] if isinstance(value, list) else value
