@@ -66,12 +66,10 @@ class ObjectSession(Session):
         accepted = dict(arguments)
         if "row" in parameters:
             accepted["row"] = self._row
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            return accepted
-        if "seed" in accepted and "seed" not in parameters:
+        if "seed" in accepted and not takes_argument(parameters, "seed"):
             self.drops_seed = True
             del accepted["seed"]
-        if unknown := ", ".join(name for name in accepted if name not in parameters):
+        if unknown := ", ".join(name for name in accepted if not takes_argument(parameters, name)):
             raise ConfigurationError(
                 f'dataset_info["reset"] has {unknown}, which {type(self._target).__name__}.reset does not take.'
             )
@@ -116,6 +114,10 @@ class ObjectSession(Session):
             del _in_play[id(self._target)]
         if closer := next((name for name in ("aclose", "close") if hasattr(self._target, name)), None):
             await self._call(closer)
+
+
+def takes_argument(parameters: Mapping[str, inspect.Parameter], name: str) -> bool:
+    return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def descends_from(target: Any, name: str) -> bool:

@@ -7,12 +7,14 @@ stops a page that has pointed its own name at 127.0.0.1, and checking Origin sto
 import hmac
 import ipaddress
 import re
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from eval_protocol.server._run_paths import sent_path
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; img-src 'self' data:; "
@@ -80,8 +82,7 @@ class Guard:
                 request.scope["query_string"] = rest.encode()
                 return None
             # The token moves into a cookie, and out of the history and of links that get shared.
-            sent = (request.scope.get("raw_path") or quote(path).encode()).partition(b"?")[0]
-            response = RedirectResponse(f"/{quote(sent.lstrip(b'/'), safe='/%')}?{rest}".rstrip("?"), 303)
+            response = RedirectResponse(f"/{sent_path(request.scope).lstrip('/')}?{rest}".rstrip("?"), 303)
             response.set_cookie(cookie, token, httponly=True)
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")

@@ -36,7 +36,6 @@ def _scores(db: Connection, run: Experiment) -> dict[str, Sequence[float]]:
 def _compare(db: Connection, a: Experiment, b: Experiment) -> Compared:
     scores_a, scores_b = _scores(db, a), _scores(db, b)
     found = compare_scores(a.experiment_id, scores_a, b.experiment_id, scores_b)
-
     found.changes = changes_of(a, b)
 
     def largest_first(row_ids: list[str]) -> list[str]:
@@ -48,15 +47,15 @@ def _compare(db: Connection, a: Experiment, b: Experiment) -> Compared:
         "regressed": largest_first(found.regressed_rows),
         "unchanged": [row_id for row_id in scores_b if row_id in scores_a and row_id not in changed],
     }
-    warnings = _warnings(a, b, found.only_in_a, found.only_in_b)
+    warnings = _warnings(a, b, found.changes, found.only_in_a, found.only_in_b)
     return Compared(Comparison(**{**dict(found), "a": a, "b": b}, warnings=warnings), row_ids)
 
 
-def _warnings(a: Experiment, b: Experiment, only_in_a: int, only_in_b: int) -> list[str]:
+def _warnings(a: Experiment, b: Experiment, changes: list[str], only_in_a: int, only_in_b: int) -> list[str]:
     warnings = []
     if a.name != b.name:
         warnings.append(f"These are different evals, {a.name} and {b.name}, so their scores may mean different things.")
-    if "the dataset has changed" in changes_of(a, b):
+    if "the dataset has changed" in changes:
         warnings.append("The dataset has changed, so the same row id may not be the same question on both sides.")
     for side, run in (("A", a), ("B", b)):
         if run.status != "finished":

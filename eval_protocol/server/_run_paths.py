@@ -1,14 +1,20 @@
 """Users may name a run anything, such as "team/night". Its `%2F` must not become a separator before routing."""
 
 from typing import Annotated
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from pydantic import AfterValidator
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-_PREFIXES = (b"/api/runs/", b"/api/compare/")
+_PREFIXES = ("/api/runs/", "/api/compare/")
 
 RunRef = Annotated[str, AfterValidator(unquote)]
+
+
+def sent_path(scope: Scope) -> str:
+    """The request's path, still percent-encoded."""
+    raw: bytes | None = scope.get("raw_path")
+    return quote(raw.partition(b"?")[0], safe="/%") if raw else quote(scope.get("path", ""))
 
 
 class RouteBeforeDecoding:
@@ -18,6 +24,6 @@ class RouteBeforeDecoding:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (sent := scope.get("raw_path") or b"").startswith(_PREFIXES):
-            scope = {**scope, "path": sent.partition(b"?")[0].decode(errors="replace")}
+        if (sent := sent_path(scope)).startswith(_PREFIXES):
+            scope = {**scope, "path": sent}
         await self._app(scope, receive, send)

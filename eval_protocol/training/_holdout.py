@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 
+from eval_protocol.environments._objects import takes_argument
 from eval_protocol.environments._seeds import reset_arguments
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
@@ -55,7 +56,7 @@ def _task(row: EvaluationRow, processor: RolloutProcessor) -> object:
 def _may_take_seed(factory: object) -> bool:
     if not callable(reset := getattr(factory, "reset", None)):
         return True
-    return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in inspect.signature(reset).parameters.values())
+    return takes_argument(inspect.signature(reset).parameters, "seed")
 
 
 def _prompt(row: EvaluationRow) -> list[object]:

@@ -21,7 +21,7 @@ from eval_protocol._optional import require
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, EvaluationRow
-from eval_protocol.policies._providers import PROVIDERS
+from eval_protocol.policies._providers import ADDRESS_VARIABLES, PROVIDERS
 from eval_protocol.rollouts import NoOpRolloutProcessor
 from eval_protocol.runner._evaluation import Evaluation
 from eval_protocol.runner._failures import is_user_code
@@ -180,7 +180,7 @@ def _variables_to_send(members: Sequence[CompletionParams], same_machine: bool) 
     """Another machine gets the addresses, without which it would call a different model, and these models' keys."""
     if same_machine:
         return [name for name in os.environ if not name.startswith(_RAYS_OWN)]
-    wanted = {name for provider in PROVIDERS.values() for name in provider.url_variables}
+    wanted = set(ADDRESS_VARIABLES)
     for model in (str(params["model"]) for params in members if params.get("model")):
         provider = PROVIDERS.get(model.partition("/")[0] if "/" in model else "openai")
         wanted.update(provider.key_variables if provider else ())
