@@ -3,9 +3,9 @@
 import itertools
 import random
 
+from eval_protocol._results._tally import Tally
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.models import EvaluateResult, EvaluationRow, Experiment, Message, Status, TrainingMetadata, Usage
-from eval_protocol.runner._tally import Tally
 
 # Word n has weight 1/n, as in real text: `w1` is in nearly every row, and `w19000` in a few hundred.
 WORDS = [f"w{rank}" for rank in range(1, 20_001)]

@@ -47,33 +47,4 @@ __all__ = [
     "run_evaluation",
 ]
 
-export_lazily(
-    __name__,
-    {
-        "eval_protocol.common_utils": ["load_jsonl"],
-        "eval_protocol.data_loader": ["DynamicDataLoader", "InlineDataLoader"],
-        "eval_protocol.models": [
-            "EvaluateResult",
-            "EvaluationRow",
-            "InputMetadata",
-            "Message",
-            "MetricResult",
-            "Status",
-        ],
-        "eval_protocol.pytest.evaluation_test": ["evaluation_test"],
-        "eval_protocol.rollouts": [
-            "AgentRolloutProcessor",
-            "EnvironmentRolloutProcessor",
-            "NoOpRolloutProcessor",
-            "OpenEnvRolloutProcessor",
-            "SingleTurnRolloutProcessor",
-        ],
-        "eval_protocol.runner": ["run_evaluation"],
-        "eval_protocol.utils.evaluation_row_utils": [
-            "assistant_to_ground_truth",
-            "create_rows_from_indices",
-            "filter_longest_conversation",
-            "multi_turn_assistant_to_ground_truth",
-        ],
-    },
-)
+export_lazily(__name__)

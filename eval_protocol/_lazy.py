@@ -1,15 +1,21 @@
 """Packages whose names are imported on first use, since the pytest plugin loads in every test run of a project."""
 
+import ast
 import importlib
+import inspect
 import sys
 from types import ModuleType
 
 from eval_protocol._collector import fewer_collections
 
 
-def export_lazily(package: str, sources: dict[str, list[str]]) -> None:
-    """Give `package` the names that `sources` lists under each module."""
-    homes = {name: module for module, names in sources.items() for name in names}
+def export_lazily(package: str) -> None:
+    """Give `package` the names that it imports under `if TYPE_CHECKING:`, so that one list serves mypy and Python."""
+    source = ast.parse(inspect.getsource(sys.modules[package]))
+    imports = (node for block in source.body if isinstance(block, ast.If) for node in block.body)
+    homes = {
+        name.name: node.module or "" for node in imports if isinstance(node, ast.ImportFrom) for name in node.names
+    }
 
     class LazyPackage(ModuleType):
         def __getattr__(self, name: str) -> object:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from eval_protocol.data_loader._sources import read
+from eval_protocol.data_loader import read
 
 __all__ = ["load_jsonl"]
 

@@ -2,7 +2,7 @@
 
 from eval_protocol.actions._call import CallFormat
 from eval_protocol.actions._call_syntax import Call
-from eval_protocol.actions._constraint import Constraint
+from eval_protocol.actions._constraint import Constraint, schema_problem as schema_problem
 from eval_protocol.actions._format import ActionError, ActionFormat
 from eval_protocol.actions._json import JsonFormat
 from eval_protocol.actions._text import ChoiceFormat, RegexFormat

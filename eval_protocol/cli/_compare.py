@@ -18,10 +18,9 @@ from eval_protocol.cli._stored import echo_json, existing_store
 @json_option
 def command(a: str, b: str, markdown: bool, rows: int, db_path: Path | None, as_json: bool) -> None:
     """Compare run B with run A. Each is an id, a prefix of one, `latest` or `latest~1`."""
+    from eval_protocol._reports import brief_line, change_lines, comparison_lines, comparison_report
+    from eval_protocol._results import RowBrief, changed_rows
     from eval_protocol.runner import compare_experiments
-    from eval_protocol.runner._markdown import comparison_report
-    from eval_protocol.runner._result import RowBrief, changed_rows
-    from eval_protocol.runner._wording import brief_line, change_lines, comparison_lines
 
     if markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")

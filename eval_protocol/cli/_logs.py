@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from eval_protocol.cli._options import db_option
-from eval_protocol.server._address import DEFAULT_PORT
+from eval_protocol.server import DEFAULT_PORT
 
 
 @click.command("logs")
@@ -18,6 +18,6 @@ from eval_protocol.server._address import DEFAULT_PORT
 @db_option
 def command(port: int, host: str, token: str | None, debug: bool, db_path: Path | None) -> None:
     """Serve the viewer: runs and transcripts, live, in a browser."""
-    from eval_protocol.server._serve import serve_logs
+    from eval_protocol.server import serve_logs
 
     serve_logs(port, debug=debug, host=host, db_path=db_path, token=token)

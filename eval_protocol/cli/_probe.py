@@ -11,7 +11,7 @@ from eval_protocol.cli._options import db_option, json_option
 from eval_protocol.cli._stored import echo_json
 
 if TYPE_CHECKING:
-    from eval_protocol.runner._probe import Probe
+    from eval_protocol.training import Probe
 
 _STRONG_CORRELATION = 0.3
 _MOSTLY_FLAT = 0.8
@@ -43,13 +43,11 @@ def command(
     as_json: bool,
 ) -> None:
     """Run the eval's first case in groups, and try its scorer on answers that did no work."""
-    from eval_protocol.runner import Settings
-    from eval_protocol.runner._discover import load_evaluation
-    from eval_protocol.runner._loops import run_blocking
-    from eval_protocol.runner._outputs import write_file
-    from eval_protocol.runner._probe import probe
-    from eval_protocol.runner._progress import ProgressLine
-    from eval_protocol.runner._settings import apply_settings
+    from eval_protocol._engine import run_blocking
+    from eval_protocol._reports import write_file
+    from eval_protocol._spec import apply_settings, load_evaluation
+    from eval_protocol.runner import ProgressLine, Settings
+    from eval_protocol.training import probe
 
     params = {"temperature": temperature, **({"model": model} if model else {})}
     settings = Settings.from_env(input_params=params, db=db_path, **({"max_rows": max_rows} if max_rows else {}))

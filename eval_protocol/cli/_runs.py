@@ -17,7 +17,7 @@ def command(name: str | None, limit: int, db_path: Path | None, as_json: bool) -
 
     With NAME, only the runs of that eval.
     """
-    from eval_protocol.runner._wording import score_text
+    from eval_protocol._reports import score_text
 
     store = existing_store(db_path)
     found = store.list_experiments(name, limit + 1 if limit else None)

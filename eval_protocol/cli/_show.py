@@ -66,7 +66,7 @@ def _echo_facts(facts: list[tuple[str, object]]) -> None:
 
 
 def _echo_run(run: "Experiment", summary: "Summary") -> None:
-    from eval_protocol.runner._wording import cause_lines, duration_text, score_text
+    from eval_protocol._reports import cause_lines, duration_text, score_text
 
     params = {name: value for name, value in run.completion_params.items() if name != "model"}
     counts = {

@@ -11,7 +11,7 @@ from eval_protocol.cli._options import db_option, json_option
 
 
 def _settings(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
-    from eval_protocol.runner._settings import deep_merge, parse_input_param, parse_setting
+    from eval_protocol._spec import deep_merge, parse_input_param, parse_setting
 
     return functools.reduce(deep_merge, (parse_setting(param.opts[0], text, parse_input_param) for text in given), {})
 
@@ -57,10 +57,10 @@ def command(
     # TRL reports its use to Hugging Face, and warns that the hook which we rely on is experimental.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
+    from eval_protocol._reports import comparison_lines, score_text
+    from eval_protocol._spec import load_evaluation
     from eval_protocol.runner import Settings
-    from eval_protocol.runner._discover import load_evaluation
-    from eval_protocol.runner._wording import comparison_lines, score_text
-    from eval_protocol.training._job import Request, TrainingJob
+    from eval_protocol.training import Request, TrainingJob
 
     if "output_dir" in grpo:
         raise click.UsageError("Give the folder with --output, rather than --set output_dir.")

@@ -1,14 +1,19 @@
 """Rows to SQLite, with queries and the change feed."""
 
+from eval_protocol.dataset_logger._database import Handle as Handle
 from eval_protocol.dataset_logger._export import EXPORT_FORMATS, export_rows
 from eval_protocol.dataset_logger._loggers import (
     SqliteDatasetLoggerAdapter,
     default_db_path,
     default_logger,
     logger_for,
+    storage_is_enabled as storage_is_enabled,
 )
-from eval_protocol.dataset_logger._reading import Changes, RowScore
+from eval_protocol.dataset_logger._reading import Changes, RowScore, read_rows as read_rows
+from eval_protocol.dataset_logger._repair import parse_row as parse_row
 from eval_protocol.dataset_logger._search import search_query
+from eval_protocol.dataset_logger._snapshot import bindable as bindable
+from eval_protocol.dataset_logger._sql import Connection as Connection
 from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
 from eval_protocol.dataset_logger._transfer import Imported, export_run, import_file
 from eval_protocol.dataset_logger.dataset_logger import DatasetLogger

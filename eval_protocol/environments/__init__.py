@@ -1,7 +1,24 @@
 """What a model acts in."""
 
+from typing import TYPE_CHECKING
+
+from eval_protocol._lazy import export_lazily
 from eval_protocol.environments._environment import Environment, Opening, Step
 from eval_protocol.environments._images import image_part
 from eval_protocol.environments._prompts import trim_history
 
+if TYPE_CHECKING:
+    from eval_protocol.environments._openenv import Connector as Connector, Source as Source
+    from eval_protocol.environments._seeds import Notices as Notices, reset_arguments as reset_arguments
+    from eval_protocol.environments._steps import (
+        CustomEnvironment as CustomEnvironment,
+        Dialogue as Dialogue,
+        PromptBuilder as PromptBuilder,
+        SteppedEnvironment as SteppedEnvironment,
+        takes_argument as takes_argument,
+    )
+    from eval_protocol.environments._tools import FunctionTools as FunctionTools, ToolEnvironment as ToolEnvironment
+
 __all__ = ["Environment", "Opening", "Step", "image_part", "trim_history"]
+
+export_lazily(__name__)

@@ -1,28 +1,44 @@
 """The row and its parts."""
 
+from eval_protocol.models._base import Model as Model, dump_json as dump_json, parse_json as parse_json
+from eval_protocol.models._calls import (
+    POLICY as POLICY,
+    CallDelta as CallDelta,
+    ModelCall,
+    as_sent as as_sent,
+    is_sent_as as is_sent_as,
+)
+from eval_protocol.models._copying import own_copy as own_copy
 from eval_protocol.models._experiment import Experiment, MetricSummary, Summary
+from eval_protocol.models._ids import generate_id as generate_id
 from eval_protocol.models._messages import (
     ChatCompletionContentPartImageParam,
     ChatCompletionContentPartTextParam,
+    ContentPart as ContentPart,
     FunctionCall,
     Message,
     ToolCall,
+    split_reasoning as split_reasoning,
 )
 from eval_protocol.models._metadata import (
     CompletionParams,
-    CostMetrics,
     EvalMetadata,
     EvaluationThreshold,
     ExecutionMetadata,
     InputMetadata,
-    TokenDelta,
     TrainingMetadata,
-    TurnTokens,
-    Usage,
 )
 from eval_protocol.models._results import EvaluateResult, MetricResult, StepOutput
-from eval_protocol.models._row import EvaluationRow
+from eval_protocol.models._row import EvaluationRow, Outcome as Outcome, digest as digest
+from eval_protocol.models._spending import (
+    Spent as Spent,
+    add_spending as add_spending,
+    note_spending as note_spending,
+    spending_of as spending_of,
+)
 from eval_protocol.models._status import ErrorInfo, Status, TerminationReason
+from eval_protocol.models._tokens import TokenDelta, TurnTokens, token_delta as token_delta
+from eval_protocol.models._usage import CostMetrics, RoleUsage, Usage, add_cost as add_cost, add_usage as add_usage
 
 __all__ = [
     "ChatCompletionContentPartImageParam",
@@ -41,6 +57,8 @@ __all__ = [
     "Message",
     "MetricResult",
     "MetricSummary",
+    "ModelCall",
+    "RoleUsage",
     "Status",
     "StepOutput",
     "Summary",

@@ -52,7 +52,10 @@ class Model(BaseModel):
     def to_json(self, *, exclude: Any = None) -> str:
         """Strict JSON that can always be encoded as UTF-8."""
         try:
-            return self.model_dump_json(exclude=exclude, warnings=False, fallback=_plain)
+            # A part may point at another part of the whole, unless that one could be left out.
+            return self.model_dump_json(
+                exclude=exclude, warnings=False, fallback=_plain, context=None if exclude else self
+            )
         except PydanticSerializationError:
             return json.dumps(_jsonable(self.model_dump(exclude=exclude, warnings=False)), separators=(",", ":"))
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from eval_protocol.models._base import Model
 from eval_protocol.models._ids import generate_id
 from eval_protocol.models._metadata import CompletionParams, EvaluationThreshold
+from eval_protocol.models._usage import RoleUsage
 
 
 class MetricSummary(Model):
@@ -34,6 +35,10 @@ class Summary(Model):
     truncated: int = 0
     total_tokens: int | None = None
     cost_dollars: float | None = None
+    """Like `total_tokens`, the policy's alone."""
+    usage_by_role: dict[str, RoleUsage] = Field(default_factory=dict)
+    total_cost_dollars: float | None = None
+    """Of all roles."""
     pass_at_k: float | None = None
     """The share of questions that at least one repeat solves; k is `num_runs`."""
     pass_all_k: float | None = None

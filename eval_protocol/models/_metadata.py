@@ -2,11 +2,14 @@
 
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, SerializationInfo, SerializerFunctionWrapHandler, field_serializer
 
 from eval_protocol.models._base import Model
+from eval_protocol.models._calls import CallDelta, with_pointers
 from eval_protocol.models._ids import generate_id
 from eval_protocol.models._status import Status
+from eval_protocol.models._tokens import TokenDelta
+from eval_protocol.models._usage import CostMetrics, Usage
 
 CompletionParams = dict[str, Any]
 
@@ -18,42 +21,6 @@ class InputMetadata(Model):
     completion_params: CompletionParams = Field(default_factory=dict)
     dataset_info: dict[str, Any] | None = None
     session_data: dict[str, Any] | None = None
-
-
-class Usage(Model):
-    model_config = ConfigDict(from_attributes=True, extra="allow")
-
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    total_tokens: int = 0
-
-
-class CostMetrics(Model):
-    """Dollars. None means that the price is unknown."""
-
-    input_cost: float | None = None
-    output_cost: float | None = None
-    total_cost_dollar: float | None = None
-
-
-class TurnTokens(Model):
-    """The exact ids that the model saw and sampled in one turn, with one logprob per sampled id."""
-
-    prompt_ids: list[int]
-    completion_ids: list[int]
-    logprobs: list[float] | None = None
-
-
-class TokenDelta(Model):
-    """A turn as it is stored, so that a long episode does not repeat its history in every prompt.
-
-    The prompt is the first `reused` ids of the previous turn's prompt and completion, then `new_prompt_ids`.
-    """
-
-    reused: int = 0
-    new_prompt_ids: list[int]
-    completion_ids: list[int]
-    logprobs: list[float] | None = None
 
 
 class TrainingMetadata(Model):
@@ -87,6 +54,15 @@ class ExecutionMetadata(Model):
     token_error: str | None = None
     """Why `tokens` cannot be trained on, when a backend's ids were missing or inconsistent."""
     training: TrainingMetadata | None = None
+    calls: list[CallDelta] | None = None
+    """Read them with `EvaluationRow.get_calls()`."""
+
+    @field_serializer("calls", mode="wrap", when_used="json-unless-none")
+    def _write_calls(  # type: ignore[no-untyped-def]  # A return type would replace the field's own in the schema.
+        self, calls: list[CallDelta], write: SerializerFunctionWrapHandler, info: SerializationInfo
+    ):
+        is_whole_row = getattr(info.context, "execution_metadata", None) is self
+        return with_pointers(calls, info.context) if is_whole_row else write(calls)  # type: ignore[arg-type]
 
 
 class EvaluationThreshold(Model):

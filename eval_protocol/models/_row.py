@@ -6,13 +6,15 @@ import math
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from eval_protocol.models._base import Model
+from eval_protocol.models._calls import ModelCall, follow_pointers, whole_calls
 from eval_protocol.models._messages import Message
-from eval_protocol.models._metadata import EvalMetadata, ExecutionMetadata, InputMetadata, TurnTokens
+from eval_protocol.models._metadata import EvalMetadata, ExecutionMetadata, InputMetadata
 from eval_protocol.models._results import EvaluateResult
 from eval_protocol.models._status import Status, StatusCode, TerminationReason
+from eval_protocol.models._tokens import TurnTokens, whole_tokens
 
 Outcome = Literal["running", "scored", "invalid", "error", "aborted"]
 
@@ -38,6 +40,15 @@ class EvaluationRow(Model):
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     eval_metadata: EvalMetadata | None = None
     pid: int | None = None
+
+    @model_validator(mode="after")
+    def _read_calls(self) -> Self:
+        if calls := self.execution_metadata.calls:
+            try:
+                follow_pointers(calls, self)
+            except IndexError:  # An adapter has made a new row from part of an exported one.
+                self.execution_metadata.calls = None
+        return self
 
     def last_assistant_message(self) -> Message | None:
         return next((message for message in reversed(self.messages) if message.role == "assistant"), None)
@@ -139,13 +150,14 @@ class EvaluationRow(Model):
 
     def get_turn_tokens(self) -> list[TurnTokens]:
         """Each turn's exact ids. Empty when the backend gives none."""
-        turns = []
-        seen: list[int] = []
+        turns: list[TurnTokens] = []
         for delta in self.execution_metadata.tokens or []:
-            prompt = seen[: delta.reused] + delta.new_prompt_ids
-            turns.append(TurnTokens(prompt_ids=prompt, completion_ids=delta.completion_ids, logprobs=delta.logprobs))
-            seen = prompt + delta.completion_ids
+            turns.append(whole_tokens(delta, turns[-1 if delta.follows is None else delta.follows] if turns else None))
         return turns
+
+    def get_calls(self) -> list[ModelCall]:
+        """Every model call that was answered for this row, whoever made it, in the order of the replies."""
+        return whole_calls(self.execution_metadata.calls or ())
 
     def to_dict(self) -> dict[str, Any]:
         return {

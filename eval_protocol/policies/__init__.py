@@ -1,6 +1,37 @@
 """Models behind one interface."""
 
+from typing import TYPE_CHECKING
+
+from eval_protocol._lazy import export_lazily
 from eval_protocol.policies._policy import Policy, Turn
 from eval_protocol.policies._resolve import create_policy
 
+if TYPE_CHECKING:
+    from eval_protocol.policies._chat import (
+        read_turn as read_turn,
+        reading_reply as reading_reply,
+        wire_message as wire_message,
+    )
+    from eval_protocol.policies._http import Endpoint as Endpoint
+    from eval_protocol.policies._local import (
+        ChatTemplate as ChatTemplate,
+        ModelSource as ModelSource,
+        Sampled as Sampled,
+        Sampler as Sampler,
+        SampleRequest as SampleRequest,
+        SamplingSettings as SamplingSettings,
+        Tools as Tools,
+        TurnOptions as TurnOptions,
+        encode_with_images as encode_with_images,
+        image_urls as image_urls,
+        open_image as open_image,
+        release_latest_model as release_latest_model,
+        sampled_turn as sampled_turn,
+    )
+    from eval_protocol.policies._params import clean_params as clean_params
+    from eval_protocol.policies._providers import ADDRESS_VARIABLES as ADDRESS_VARIABLES, PROVIDERS as PROVIDERS
+    from eval_protocol.policies._vllm import structured_outputs as structured_outputs, token_problem as token_problem
+
 __all__ = ["Policy", "Turn", "create_policy"]
+
+export_lazily(__name__)

@@ -4,8 +4,7 @@ import json
 import re
 from typing import Any
 
-from eval_protocol.actions import Constraint
-from eval_protocol.actions._constraint import schema_problem
+from eval_protocol.actions import Constraint, schema_problem
 
 _WRAPPED = re.compile(r'\s*\{\s*"reply"\s*:\s*"((?:[^"\\]|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)')
 _JSON_OPENINGS = {"object": "{", "array": "[", "string": '"'}

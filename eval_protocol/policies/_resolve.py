@@ -26,7 +26,7 @@ def create_policy(completion_params: CompletionParams) -> Policy:
         model = f"openai/{model}"
     prefix, _, name = model.partition("/")
     if prefix == "hf" and name:
-        from eval_protocol.policies._local.policy import LocalPolicy
+        from eval_protocol.policies._local import LocalPolicy
 
         return LocalPolicy(name, params)
     if prefix in ("vllm", "hosted_vllm") and name:

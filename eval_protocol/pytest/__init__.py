@@ -37,23 +37,4 @@ __all__ = [
     "get_default_exception_handler_config",
 ]
 
-export_lazily(
-    __name__,
-    {
-        "eval_protocol.data_loader": ["default_dataset_adapter"],
-        "eval_protocol.pytest.evaluation_test": ["evaluation_test"],
-        "eval_protocol.rollouts": [
-            "AgentRolloutProcessor",
-            "BackoffConfig",
-            "ExceptionHandlerConfig",
-            "NoOpRolloutProcessor",
-            "NoOpRolloutResultPostProcessor",
-            "OpenEnvRolloutProcessor",
-            "RolloutProcessor",
-            "RolloutProcessorConfig",
-            "RolloutResultPostProcessor",
-            "SingleTurnRolloutProcessor",
-            "get_default_exception_handler_config",
-        ],
-    },
-)
+export_lazily(__name__)

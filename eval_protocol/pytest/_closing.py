@@ -7,14 +7,12 @@ from collections.abc import Sequence
 
 import pytest
 
-from eval_protocol.dataset_logger import default_db_path
-from eval_protocol.dataset_logger._loggers import storage_is_enabled
+from eval_protocol._reports import render_results, write_requested_files
+from eval_protocol.dataset_logger import default_db_path, storage_is_enabled
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
 from eval_protocol.runner import ExperimentResult
-from eval_protocol.runner._files import write_requested_files
-from eval_protocol.runner._table import render_results
-from eval_protocol.server._address import DEFAULT_PORT, running_viewer_url
+from eval_protocol.server import DEFAULT_PORT, running_viewer_url
 
 
 class Closing:

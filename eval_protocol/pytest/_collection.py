@@ -7,13 +7,12 @@ from typing import Any
 
 import pytest
 
+from eval_protocol._spec import apply_settings, cases_of, override, params_id
 from eval_protocol.dataset_logger import logger_for
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
 from eval_protocol.pytest._running import case_of
 from eval_protocol.runner import Evaluation
-from eval_protocol.runner._cases import cases_of, params_id
-from eval_protocol.runner._settings import apply_settings, override
 
 _STACKED = "completion_params"
 

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from eval_protocol._reports import failure_text
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
 from eval_protocol.runner import Evaluation, run_evaluation_async
-from eval_protocol.runner._wording import failure_text
 
 
 async def call_directly(evaluation: Evaluation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -69,22 +69,29 @@ def parse_flags(config: "pytest.Config") -> dict[str, Any]:
 
 
 def _parse(name: str, value: Any) -> dict[str, Any]:
-    from eval_protocol.runner import _settings as parsers
+    from eval_protocol._spec import (
+        PARSERS,
+        deep_merge,
+        parse_input_param,
+        parse_objects,
+        parse_setting,
+        parse_thresholds,
+    )
 
     def parsed(text: str, parse: Any) -> Any:
-        return parsers.parse_setting(f"--ep-{name}", text, parse)
+        return parse_setting(f"--ep-{name}", text, parse)
 
     if name == "success-threshold":
-        return dict(parsed(value, parsers.parse_thresholds))
+        return dict(parsed(value, parse_thresholds))
     if name == "completion-params":
-        return {"completion_params": [params for text in value for params in parsed(text, parsers.parse_objects)]}
+        return {"completion_params": [params for text in value for params in parsed(text, parse_objects)]}
     if name == "input-param":
         merged: dict[str, Any] = {}
         for text in value:
-            merged = parsers.deep_merge(merged, parsed(text, parsers.parse_input_param))
+            merged = deep_merge(merged, parsed(text, parse_input_param))
         return {"input_params": merged}
     field = name.replace("-", "_")
-    parse = parsers.PARSERS.get(field)
+    parse = PARSERS.get(field)
     return {field: parsed(value, parse) if parse and isinstance(value, str) else value}
 
 

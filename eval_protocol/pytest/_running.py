@@ -9,21 +9,15 @@ from typing import Any, TextIO
 
 import pytest
 
+from eval_protocol._engine import Track, run_blocking, user_traceback
+from eval_protocol._reports import failure_text, summary_fields
 from eval_protocol._secrets import REDACTED, redact, scrub
+from eval_protocol._spec import Case, apply_settings, cases_of, override
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
-from eval_protocol.runner import Evaluation, ExperimentResult, Settings
-from eval_protocol.runner._case_run import run_case
-from eval_protocol.runner._cases import Case, cases_of
-from eval_protocol.runner._failures import user_traceback
-from eval_protocol.runner._loops import run_blocking
-from eval_protocol.runner._outputs import summary_fields
-from eval_protocol.runner._progress import ProgressLine
-from eval_protocol.runner._settings import apply_settings, override
-from eval_protocol.runner._track import Track
-from eval_protocol.runner._wording import failure_text
-from eval_protocol.server._address import running_viewer_url
+from eval_protocol.runner import Evaluation, ExperimentResult, ProgressLine, Settings, run_case
+from eval_protocol.server import running_viewer_url
 
 _NOT_VARIANTS = ("ep_case", "completion_params", "anyio_backend")
 _JUNIT_FIELDS = (

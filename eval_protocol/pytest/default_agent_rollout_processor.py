@@ -1,3 +1,3 @@
-from eval_protocol.rollouts._agent import AgentRolloutProcessor
+from eval_protocol.rollouts import AgentRolloutProcessor
 
 __all__ = ["AgentRolloutProcessor"]

@@ -5,11 +5,7 @@ import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
-from eval_protocol.dataset_logger import DatasetLogger
-from eval_protocol.models import CompletionParams, EvaluationRow
-from eval_protocol.pytest._direct import call_directly
-from eval_protocol.rollouts import ExceptionHandlerConfig, RolloutProcessor, SingleTurnRolloutProcessor
-from eval_protocol.runner._evaluation import (
+from eval_protocol._spec import (
     AggregationMethod,
     DatasetAdapter,
     Evaluation,
@@ -18,6 +14,10 @@ from eval_protocol.runner._evaluation import (
     Preprocess,
     Threshold,
 )
+from eval_protocol.dataset_logger import DatasetLogger
+from eval_protocol.models import CompletionParams, EvaluationRow
+from eval_protocol.pytest._direct import call_directly
+from eval_protocol.rollouts import ExceptionHandlerConfig, RolloutProcessor, SingleTurnRolloutProcessor
 
 __all__ = ["evaluation_test"]
 

@@ -1,3 +1,3 @@
-from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor
+from eval_protocol.rollouts import OpenEnvRolloutProcessor
 
 __all__ = ["OpenEnvRolloutProcessor"]

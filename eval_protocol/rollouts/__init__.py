@@ -3,15 +3,25 @@
 from typing import TYPE_CHECKING
 
 from eval_protocol._lazy import export_lazily
+from eval_protocol.rollouts._description import ProcessorDescription
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._processor import (
     NoOpRolloutProcessor,
     NoOpRolloutResultPostProcessor,
+    PolicyFactory as PolicyFactory,
     RolloutProcessor,
     RolloutProcessorConfig,
     RolloutResultPostProcessor,
+    SharedPolicies as SharedPolicies,
+    description_of as description_of,
 )
-from eval_protocol.rollouts._retry import BackoffConfig, ExceptionHandlerConfig, get_default_exception_handler_config
+from eval_protocol.rollouts._retry import (
+    BackoffConfig,
+    ExceptionHandlerConfig,
+    deserves_retry as deserves_retry,
+    get_default_exception_handler_config,
+    with_retries as with_retries,
+)
 from eval_protocol.rollouts._single_turn import SingleTurnRolloutProcessor
 
 if TYPE_CHECKING:
@@ -28,6 +38,7 @@ __all__ = [
     "NoOpRolloutProcessor",
     "NoOpRolloutResultPostProcessor",
     "OpenEnvRolloutProcessor",
+    "ProcessorDescription",
     "RolloutProcessor",
     "RolloutProcessorConfig",
     "RolloutResultPostProcessor",
@@ -35,12 +46,4 @@ __all__ = [
     "get_default_exception_handler_config",
 ]
 
-# A one-turn eval starts sooner without these.
-export_lazily(
-    __name__,
-    {
-        "eval_protocol.rollouts._agent": ["AgentRolloutProcessor"],
-        "eval_protocol.rollouts._custom": ["EnvironmentRolloutProcessor"],
-        "eval_protocol.rollouts._openenv": ["OpenEnvRolloutProcessor"],
-    },
-)
+export_lazily(__name__)

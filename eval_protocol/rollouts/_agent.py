@@ -3,10 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eval_protocol.environments import Environment
-from eval_protocol.environments._functions import FunctionTools
-from eval_protocol.environments._seeds import Notices
-from eval_protocol.environments._toolbox import ToolEnvironment
+from eval_protocol.environments import Environment, FunctionTools, Notices, ToolEnvironment
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.rollouts._episode import EpisodeProcessor

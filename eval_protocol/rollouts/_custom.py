@@ -4,10 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from eval_protocol.actions import ActionFormat
-from eval_protocol.environments import Environment
-from eval_protocol.environments._custom import CustomEnvironment
-from eval_protocol.environments._seeds import Notices
-from eval_protocol.environments._stepped import Dialogue, PromptBuilder
+from eval_protocol.environments import CustomEnvironment, Dialogue, Environment, Notices, PromptBuilder
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.rollouts._episode import EpisodeProcessor

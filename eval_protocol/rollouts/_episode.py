@@ -4,6 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -14,6 +15,7 @@ from eval_protocol.environments import Environment, Step
 from eval_protocol.exceptions import ConfigurationError, ContextLengthError, DeadlineExceededError
 from eval_protocol.models import CompletionParams, EvaluationRow, TerminationReason
 from eval_protocol.policies import Policy, Turn
+from eval_protocol.rollouts._description import ProcessorDescription
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.rollouts._recorder import EpisodeRecorder
 from eval_protocol.rollouts._retry import with_retries
@@ -36,6 +38,9 @@ class EpisodeProcessor(RolloutProcessor, ABC):
 
     def create_policy(self, row: EvaluationRow, params: CompletionParams, config: RolloutProcessorConfig) -> Policy:
         return config.policy_factory(row, params)
+
+    def describe_rollouts(self) -> ProcessorDescription:
+        return replace(super().describe_rollouts(), uses_policy_factory=True)
 
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         started = time.perf_counter()

@@ -3,16 +3,23 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 from eval_protocol.actions import ActionFormat
-from eval_protocol.environments import Environment
-from eval_protocol.environments._seeds import Notices
-from eval_protocol.environments._sources import Connector, Source
-from eval_protocol.environments._stepped import Dialogue, PromptBuilder, SteppedEnvironment
+from eval_protocol.environments import (
+    Connector,
+    Dialogue,
+    Environment,
+    Notices,
+    PromptBuilder,
+    Source,
+    SteppedEnvironment,
+)
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies import Policy
+from eval_protocol.rollouts._description import ProcessorDescription
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._own_policy import own_policy
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
@@ -102,6 +109,13 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": None}
+
+    def describe_rollouts(self) -> ProcessorDescription:
+        return replace(
+            super().describe_rollouts(),
+            runs_user_coroutines=not self._plays_as(OpenEnvRolloutProcessor),
+            uses_policy_factory=self.policy_factory is None,
+        )
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
         connector, notices = self._running = self._running or (Connector(self._source), Notices())

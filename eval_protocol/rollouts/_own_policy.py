@@ -7,8 +7,7 @@ from typing import Any, cast
 from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, Message, TurnTokens
-from eval_protocol.policies import Policy, Turn
-from eval_protocol.policies._chat import read_turn, wire_message
+from eval_protocol.policies import Policy, Turn, read_turn, wire_message
 
 
 def own_policy(factory: Callable[..., Any], params: CompletionParams) -> Policy:

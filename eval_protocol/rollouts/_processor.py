@@ -3,12 +3,13 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eval_protocol.dataset_logger import DatasetLogger, default_logger
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies import Policy, create_policy
+from eval_protocol.rollouts._description import ProcessorDescription
 from eval_protocol.rollouts._retry import ExceptionHandlerConfig
 
 PolicyFactory = Callable[[EvaluationRow, CompletionParams], Policy]
@@ -71,6 +72,15 @@ class RolloutProcessor:
 
         return [asyncio.create_task(limited(row)) for row in rows]
 
+    def describe_rollouts(self) -> ProcessorDescription:
+        """To say more than this one, return `dataclasses.replace(super().describe_rollouts(), ...)`."""
+        return ProcessorDescription()
+
+    def _plays_as(self, base: type) -> bool:
+        """Whether a subclass has left all that runs on the event loop as `base` has it."""
+        hooks = ("rollout", "__call__", "create_environment", "create_policy", "acleanup")
+        return all(getattr(type(self), name, None) is getattr(base, name, None) for name in hooks)
+
     def setup(self) -> None:
         """Called once before an experiment's first rollout."""
 
@@ -86,3 +96,14 @@ class NoOpRolloutProcessor(RolloutProcessor):
 
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         return row
+
+    def describe_rollouts(self) -> ProcessorDescription:
+        description = super().describe_rollouts()
+        if not self._plays_as(NoOpRolloutProcessor):
+            return description
+        return replace(description, runs_user_coroutines=False, plays=False, uses_policy_factory=False)
+
+
+def description_of(processor: object) -> ProcessorDescription:
+    """Anything that can be called like a processor is one, whatever it derives from."""
+    return processor.describe_rollouts() if isinstance(processor, RolloutProcessor) else ProcessorDescription()

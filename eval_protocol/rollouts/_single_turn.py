@@ -1,8 +1,11 @@
 """One question, one answer."""
 
+from dataclasses import replace
+
 from eval_protocol.actions import Constraint
 from eval_protocol.environments import Environment, Opening, Step
 from eval_protocol.models import EvaluationRow, Message
+from eval_protocol.rollouts._description import ProcessorDescription, prompt_of
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
 
@@ -16,6 +19,15 @@ class SingleTurnRolloutProcessor(EpisodeProcessor):
     def __init__(self, *, drop_trailing_assistant_messages: bool = True, constraint: Constraint | None = None) -> None:
         self.drop_trailing_assistant_messages = drop_trailing_assistant_messages
         self.constraint = constraint
+
+    def describe_rollouts(self) -> ProcessorDescription:
+        return replace(
+            super().describe_rollouts(),
+            task=prompt_of,
+            runs_user_coroutines=not self._plays_as(SingleTurnRolloutProcessor),
+            single_turn=True,
+            drops_answers=self.drop_trailing_assistant_messages,
+        )
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
         return _SingleTurn(self.drop_trailing_assistant_messages, self.constraint)

@@ -8,26 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from eval_protocol._collector import fewer_collections
+from eval_protocol._engine import Caller, Pipeline, RunStoppedError, Scorer, Track, describe, on_rollout_loop
+from eval_protocol._reports import check_writable, find_baseline
+from eval_protocol._results import ExperimentResult
+from eval_protocol._spec import Case, Evaluation, Settings
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import ConfigurationError, StoreError
-from eval_protocol.models import CompletionParams
-from eval_protocol.rollouts import RolloutProcessor, RolloutProcessorConfig
-from eval_protocol.rollouts._processor import PolicyFactory, SharedPolicies
-from eval_protocol.runner._baseline import check_writable, find_baseline
+from eval_protocol.models import CompletionParams, own_copy
+from eval_protocol.rollouts import PolicyFactory, RolloutProcessor, RolloutProcessorConfig, SharedPolicies
 from eval_protocol.runner._breaker import Breaker
-from eval_protocol.runner._caller import Caller
-from eval_protocol.runner._cases import Case
 from eval_protocol.runner._conclude import conclude
-from eval_protocol.runner._copying import own_copy
-from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.runner._failures import describe
-from eval_protocol.runner._loops import on_rollout_loop
-from eval_protocol.runner._pipeline import Pipeline, RunStoppedError
 from eval_protocol.runner._prepare import Prepared, prepare
-from eval_protocol.runner._result import ExperimentResult
-from eval_protocol.runner._scoring import Scorer
-from eval_protocol.runner._settings import Settings
-from eval_protocol.runner._track import Track
 
 _WITHOUT_USER_COROUTINES = ("SingleTurnRolloutProcessor", "NoOpRolloutProcessor", "OpenEnvRolloutProcessor")
 
@@ -132,7 +123,7 @@ def _pipeline(
         config = configs[track] = processor_config(evaluation, params, semaphore)
         config.logger, config.policy_factory = track.logger, policies
         if settings.cache and not settings.rescore:
-            from eval_protocol.runner._cache import ReplyCache
+            from eval_protocol._engine import ReplyCache
 
             path = Path(settings.db or default_db_path()).expanduser().with_suffix(".replies.db")
             config.policy_factory = cache = ReplyCache(path, policies, member)

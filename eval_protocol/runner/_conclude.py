@@ -1,17 +1,20 @@
 """Ending an experiment: its figures, its verdict, and the last writes."""
 
 from eval_protocol import stats
+from eval_protocol._engine import Track
+from eval_protocol._reports import Baseline, gate_on_baseline, shows_flipped, write_rows
+from eval_protocol._results import (
+    ExperimentResult,
+    RowBrief,
+    changed_rows,
+    compare_scores,
+    stored_scores,
+    threshold_failures,
+    unscored_failures,
+)
+from eval_protocol._spec import Evaluation, Settings
 from eval_protocol.exceptions import FailedPreconditionError
-from eval_protocol.runner._baseline import Baseline, gate_on_baseline
-from eval_protocol.runner._compare import compare_scores, stored_scores
-from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.runner._outputs import write_rows
 from eval_protocol.runner._prepare import store_of
-from eval_protocol.runner._result import ExperimentResult, RowBrief, changed_rows
-from eval_protocol.runner._settings import Settings
-from eval_protocol.runner._track import Track
-from eval_protocol.runner._verdict import threshold_failures, unscored_failures
-from eval_protocol.runner._wording import shows_flipped
 
 _FLIPPED_EXAMPLES = 10
 _SHOWN_DIFFERENCE = 0.001

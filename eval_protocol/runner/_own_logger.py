@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from eval_protocol._engine import describe
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import StoreError
 from eval_protocol.models import EvaluationRow, Experiment
-from eval_protocol.runner._failures import describe
 
 
 class OnCallersThread(DatasetLogger):

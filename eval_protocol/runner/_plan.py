@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from eval_protocol.models import EvaluationRow, Status
-from eval_protocol.models._ids import generate_id
+from eval_protocol._engine import Rollout, Track
+from eval_protocol._spec import Dataset, Evaluation
+from eval_protocol.models import EvaluationRow, Status, generate_id
 from eval_protocol.rollouts import NoOpRolloutProcessor
-from eval_protocol.runner._dataset import Dataset
-from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.runner._rollouts import Rollout
-from eval_protocol.runner._track import Track
 
 
 class Job(Rollout):

@@ -5,25 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from eval_protocol._engine import Track
+from eval_protocol._spec import Case, Dataset, Evaluation, Settings, code_version, new_experiment
 from eval_protocol.dataset_logger import (
     DatasetLogger,
     SqliteDatasetLoggerAdapter,
     SqliteEvaluationRowStore,
     default_logger,
     logger_for,
+    storage_is_enabled,
 )
-from eval_protocol.dataset_logger._loggers import storage_is_enabled
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import Experiment
 from eval_protocol.runner import _reuse
-from eval_protocol.runner._cases import Case
-from eval_protocol.runner._dataset import Dataset
-from eval_protocol.runner._evaluation import Evaluation
 from eval_protocol.runner._own_logger import OnCallersThread
 from eval_protocol.runner._plan import Job, JobMaker, dataset_job, plan
-from eval_protocol.runner._provenance import code_version, new_experiment
-from eval_protocol.runner._settings import Settings
-from eval_protocol.runner._track import Track
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from typing import TextIO
 
+from eval_protocol._engine import Track
+from eval_protocol._reports import duration_text
+from eval_protocol._results import ExperimentResult
 from eval_protocol.runner._case_run import Observer
-from eval_protocol.runner._result import ExperimentResult
-from eval_protocol.runner._track import Track
-from eval_protocol.runner._wording import duration_text
 
 _REFRESH_SECONDS = 0.2
 _BAR_WIDTH = 20

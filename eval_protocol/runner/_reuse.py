@@ -4,13 +4,12 @@ import os
 import socket
 from collections.abc import Sequence
 
+from eval_protocol._engine import Track, undo_scoring
+from eval_protocol._spec import SCORING_MARKS, changes_between
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.exceptions import ConfigurationError, NotFoundError
 from eval_protocol.models import EvaluationRow, Experiment, Status
-from eval_protocol.runner._before_scoring import undo_scoring
 from eval_protocol.runner._plan import Job, JobMaker
-from eval_protocol.runner._provenance import SCORING_MARKS, changes_between
-from eval_protocol.runner._track import Track
 
 _SAME_CASE = ("eval", "folder", "variant", "_slot")
 

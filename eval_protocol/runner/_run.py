@@ -4,14 +4,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from eval_protocol._engine import run_blocking
+from eval_protocol._reports import write_requested_files
+from eval_protocol._results import ExperimentResult
+from eval_protocol._spec import Evaluation, Settings, apply_settings, cases_of, override
 from eval_protocol.runner._case_run import run_case
-from eval_protocol.runner._cases import cases_of
-from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.runner._files import write_requested_files
-from eval_protocol.runner._loops import run_blocking
 from eval_protocol.runner._progress import ProgressLine
-from eval_protocol.runner._result import ExperimentResult
-from eval_protocol.runner._settings import Settings, apply_settings, override
 
 
 async def run_evaluation_async(

@@ -43,7 +43,7 @@ async def judge(
     a clear verdict leaves the row unscored. The call is kept in `metrics["judge"].data`.
     """
     from eval_protocol.policies import create_policy
-    from eval_protocol.rollouts._retry import with_retries
+    from eval_protocol.rollouts import with_retries
 
     scale = _checked_scale(rubric, _PASS_OR_FAIL if verdicts is None else verdicts)
     stored_params = redact(completion_params)

@@ -7,12 +7,9 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from eval_protocol.dataset_logger import export_rows, export_run
-from eval_protocol.dataset_logger._reading import read_rows
-from eval_protocol.models import EvaluationRow, Experiment
-from eval_protocol.models._base import Model
-from eval_protocol.server import _compare, _groups, _rows, _runs
-from eval_protocol.server import _shapes as shapes
+from eval_protocol.dataset_logger import export_rows, export_run, read_rows
+from eval_protocol.models import EvaluationRow, Experiment, Model
+from eval_protocol.server import _compare, _groups, _rows, _runs, _shapes as shapes
 from eval_protocol.server._filters import Selection
 from eval_protocol.server._pivot import PivotQuery, pivot
 from eval_protocol.server._reader import Reader

@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from eval_protocol.dataset_logger._snapshot import bindable
+from eval_protocol.dataset_logger import bindable
 from eval_protocol.exceptions import (
     DeadlineExceededError,
     EvalProtocolError,

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol._results import changes_of, compare_scores
+from eval_protocol.dataset_logger import Connection
 from eval_protocol.models import Experiment
-from eval_protocol.runner._compare import changes_of, compare_scores
 from eval_protocol.server._groups import groups_of, parse_scores
 from eval_protocol.server._reader import Reader
 from eval_protocol.server._runs import find_run
 from eval_protocol.server._shapes import Comparison, Pair, PairPage
-from eval_protocol.stats._moments import mean_of
+from eval_protocol.stats import mean_of
 
 Change = Literal["regressed", "improved", "unchanged"]
 

@@ -7,13 +7,13 @@ from itertools import groupby
 from typing import Any
 
 from eval_protocol import stats
-from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger import Connection
 from eval_protocol.exceptions import InvalidArgumentError
 from eval_protocol.server._fields import COLUMNS
 from eval_protocol.server._reader import Reader
 from eval_protocol.server._rows import split_sort, summaries
 from eval_protocol.server._shapes import Group, GroupPage, Step
-from eval_protocol.stats._moments import deviation, mean_of
+from eval_protocol.stats import deviation, mean_of
 
 _AVERAGED = ("score", "turns", "total_tokens", "duration")
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from eval_protocol import stats
-from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger import Connection
 from eval_protocol.exceptions import InvalidArgumentError
 from eval_protocol.server._fields import canonical, field_sql
 from eval_protocol.server._filters import Selection

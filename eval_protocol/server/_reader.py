@@ -10,11 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from eval_protocol.dataset_logger import SqliteEvaluationRowStore
-from eval_protocol.dataset_logger._database import Handle
-from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol._results import cause_kind
+from eval_protocol.dataset_logger import Connection, Handle, SqliteEvaluationRowStore
 from eval_protocol.exceptions import DeadlineExceededError
-from eval_protocol.runner._tally import cause_kind
 
 _T = TypeVar("_T")
 

@@ -5,9 +5,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from eval_protocol.dataset_logger import search_query
-from eval_protocol.dataset_logger._reading import read_rows
-from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger import Connection, read_rows, search_query
 from eval_protocol.exceptions import InvalidArgumentError, NotFoundError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.server._fields import COLUMNS, Bindings, field_sql, offered_fields

@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 
-from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol._results import cause_kind
+from eval_protocol.dataset_logger import Connection
 from eval_protocol.models import Experiment
-from eval_protocol.runner._tally import cause_kind
 from eval_protocol.server._reader import Reader
 from eval_protocol.server._shapes import Bin, Breakdown, Cause, EvalName, Progress, RunPage
 

@@ -4,9 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from eval_protocol.models import EvaluationRow, Experiment, Summary
-from eval_protocol.models._base import Model
-from eval_protocol.models._row import Outcome
+from eval_protocol.models import EvaluationRow, Experiment, Model, Outcome, Summary
 
 Scalar = str | int | float | None
 

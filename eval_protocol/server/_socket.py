@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, Field, ValidationError
 
-from eval_protocol.dataset_logger._reading import read_rows
+from eval_protocol.dataset_logger import read_rows
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.server._feed import log
 from eval_protocol.server._reader import Reader, has_changed, last_change

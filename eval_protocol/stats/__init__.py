@@ -5,6 +5,7 @@ The unit is the question: repeats of one question are not independent, so they a
 
 from eval_protocol.stats._difference import Difference, paired_difference
 from eval_protocol.stats._estimate import Estimate, bootstrap_mean, estimate
+from eval_protocol.stats._moments import deviation as deviation, mean_of as mean_of
 from eval_protocol.stats._pass_rates import pass_all_k, pass_at_k
 
 __all__ = ["Difference", "Estimate", "bootstrap_mean", "estimate", "paired_difference", "pass_all_k", "pass_at_k"]

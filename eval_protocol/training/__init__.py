@@ -1,5 +1,19 @@
 """An eval as the task and the reward of TRL's trainers. TRL and torch are imported only when a function is called."""
 
-from eval_protocol.training._setup import TrainingSetup, prepare_training
+from typing import TYPE_CHECKING
+
+from eval_protocol._lazy import export_lazily
+from eval_protocol.training._trl import (
+    TrainingSetup,
+    create_openenv_rollout_func as create_openenv_rollout_func,
+    create_openenv_vllm_rollout_func as create_openenv_vllm_rollout_func,
+    prepare_training,
+)
+
+if TYPE_CHECKING:
+    from eval_protocol.training._command import Request as Request, TrainingJob as TrainingJob
+    from eval_protocol.training._probe import Probe as Probe, probe as probe
 
 __all__ = ["TrainingSetup", "prepare_training"]
+
+export_lazily(__name__)

@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from eval_protocol.exceptions import DatasetError
-from eval_protocol.models import EvaluationRow, InputMetadata, Message
-from eval_protocol.models._ids import generate_id
-from eval_protocol.models._row import digest
+from eval_protocol.models import EvaluationRow, InputMetadata, Message, digest, generate_id
 
 __all__ = [
     "assistant_to_ground_truth",

@@ -4,8 +4,7 @@ import re
 
 import jsonschema
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from eval_protocol.actions import ActionError
 from tests.actions.formats import FORMATS, texts

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from eval_protocol import run_evaluation
+from eval_protocol._spec._discover import load_evaluation
 from eval_protocol.cli import main
 from eval_protocol.data_loader import load_rows
 from eval_protocol.dataset_logger import logger_for
-from eval_protocol.runner._discover import load_evaluation
 from tests.support.evals import is_right, question, run_one, sums
 from tests.support.model_server import add_numbers, failure
 

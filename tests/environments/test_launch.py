@@ -10,8 +10,8 @@ import sys
 import psutil
 import pytest
 
-from eval_protocol.environments._launch import CommandServer
-from eval_protocol.environments._server import space_url
+from eval_protocol.environments._openenv._launch import CommandServer
+from eval_protocol.environments._openenv._server import space_url
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.rollouts import OpenEnvRolloutProcessor
 from tests.environments.support import make_config, make_row, play, play_all, until
@@ -108,7 +108,7 @@ def test_by_hand_the_server_lasts_across_loops_until_cleanup(model_server):
 
 async def test_a_killed_run_leaves_no_server_behind():
     script = (
-        "from eval_protocol.environments._launch import CommandServer\n"
+        "from eval_protocol.environments._openenv._launch import CommandServer\n"
         "server = CommandServer(['sleep', '600'], {}); server.start(); print(server._process.pid, flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:

@@ -15,7 +15,7 @@ import pytest
 
 from eval_protocol.actions import CallFormat, RegexFormat
 from eval_protocol.dataset_logger import logger_for
-from eval_protocol.environments import _capacity
+from eval_protocol.environments._openenv import _capacity
 from eval_protocol.exceptions import (
     ConfigurationError,
     DeadlineExceededError,

@@ -13,8 +13,9 @@ from PIL import Image
 from pydantic import BaseModel
 
 from eval_protocol import scorers
-from eval_protocol.environments import _server, image_part, trim_history
+from eval_protocol.environments import image_part, trim_history
 from eval_protocol.environments._observations import readable
+from eval_protocol.environments._openenv import _server
 from eval_protocol.environments._prompts import ObservationWriter
 from eval_protocol.exceptions import UnavailableError
 from eval_protocol.rollouts import OpenEnvRolloutProcessor

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from eval_protocol import run_evaluation
+from eval_protocol._spec._discover import import_file
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.rollouts import RolloutProcessor
 from eval_protocol.runner import Settings
-from eval_protocol.runner._discover import import_file
 from eval_protocol.runner._ray import _cluster, _pool
 from eval_protocol.runner._ray._shipment import Surroundings
 from tests.support.evals import is_right, make_eval, run_one, sums

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import Future
 
-from eval_protocol.runner._loops import rollout_loop
+from eval_protocol._engine._loops import rollout_loop
 from eval_protocol.runner._ray._mail import Hub, LostError
 from eval_protocol.runner._ray._worker import Session
 

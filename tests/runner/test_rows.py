@@ -12,11 +12,11 @@ import pytest
 from packaging.version import Version
 
 from eval_protocol import Message, SingleTurnRolloutProcessor, run_evaluation
+from eval_protocol._spec._provenance import _git_version
 from eval_protocol.dataset_logger import DatasetLogger, default_logger
 from eval_protocol.exceptions import StoreError
 from eval_protocol.rollouts import RolloutProcessor
 from eval_protocol.runner import Settings
-from eval_protocol.runner._provenance import _git_version
 from tests.support.evals import is_right, make_eval, question, run_one, stored_rows, sums
 
 

@@ -5,8 +5,8 @@ import signal
 import subprocess
 import sys
 
+from eval_protocol._results._tally import Tally
 from eval_protocol.models import EvaluateResult, EvaluationRow, Experiment, Message, Status
-from eval_protocol.runner._tally import Tally
 
 
 def make_row(run, index=0, score=1.0, *, repeat=0, question=None, answer="yes", reason=None, **execution):

@@ -2,8 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings, strategies as st
 from scipy import stats as scipy
 
 from eval_protocol.stats import estimate, paired_difference, pass_all_k, pass_at_k

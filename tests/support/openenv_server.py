@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from eval_protocol.environments._launch import AppServer, CommandServer
+from eval_protocol.environments._openenv._launch import AppServer, CommandServer
 
 # Coverage would follow us into servers that hold none of our code, and double the time that they take to start.
 UNTRACED = {"COVERAGE_PROCESS_CONFIG": ""}

@@ -2,8 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from eval_protocol.models import EvaluationRow, Status, TokenDelta, TurnTokens, Usage
 from eval_protocol.tokens import Sample, row_to_samples, turns_to_samples

@@ -6,8 +6,9 @@ import threading
 import pytest
 
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.training import _generation, prepare_training
-from eval_protocol.training._own_model import OwnModel
+from eval_protocol.training import prepare_training
+from eval_protocol.training._batches import _generation
+from eval_protocol.training._trl._own_model import OwnModel
 from tests.training.tiny import Colours, colour_eval, first_batch, numbered_rows, stored
 
 

@@ -17,7 +17,7 @@ from eval_protocol.rollouts import (
     OpenEnvRolloutProcessor,
     SingleTurnRolloutProcessor,
 )
-from eval_protocol.training._holdout import hold_out
+from eval_protocol.training._command._holdout import hold_out
 from tests.training.tiny import Colours, stored
 
 EVAL_FILE = """

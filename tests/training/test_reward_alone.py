@@ -5,7 +5,8 @@ from trl import RLOOConfig, RLOOTrainer
 
 from eval_protocol import EvaluationRow, Message, evaluation_test
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.training import _reward_function, prepare_training
+from eval_protocol.training import prepare_training
+from eval_protocol.training._trl import _reward_function
 from tests.training.tiny import ANSWERS, colour_eval, rewards, settings, stored
 
 ROWS = [

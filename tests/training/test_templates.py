@@ -8,7 +8,7 @@ import pytest
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import FunctionCall, Message, ToolCall
-from eval_protocol.training._transcript import Chat
+from eval_protocol.training._batches._transcript import Chat
 from tests.support.tiny_model import tiny_tokenizer
 
 TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"

@@ -21,7 +21,7 @@ from eval_protocol.rollouts import (
 from eval_protocol.runner import run_evaluation
 from eval_protocol.tokens import Sample
 from eval_protocol.training import prepare_training
-from eval_protocol.training._rollout_function import check_batch
+from eval_protocol.training._trl._rollout_function import check_batch
 from tests.support.tiny_model import CHAT_TEMPLATE, write_tiny_model
 from tests.training.tiny import (
     WORDS,
@@ -285,7 +285,7 @@ def test_a_processor_whose_episode_is_not_one_sampled_sequence_is_refused(traine
     ],
 )
 def test_a_wrong_batch_never_reaches_the_trainer(trainer_for, script_replies, monkeypatch, spoil, reason):
-    from eval_protocol.training import _rollout_function
+    from eval_protocol.training._trl import _rollout_function
 
     script_replies(lambda prompt: "left")
     join = _rollout_function.turns_to_samples

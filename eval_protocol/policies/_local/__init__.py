@@ -1,1 +1,34 @@
 """Models that run in this process. Only `sampler`, `batch`, `sequence` and `loading` import torch."""
+
+from typing import TYPE_CHECKING
+
+from eval_protocol._lazy import export_lazily
+
+if TYPE_CHECKING:
+    from eval_protocol.policies._local.engine import release_latest_model
+    from eval_protocol.policies._local.policy import LocalPolicy
+    from eval_protocol.policies._local.sampler import Sampler
+    from eval_protocol.policies._local.settings import Sampled, SampleRequest, SamplingSettings
+    from eval_protocol.policies._local.source import ModelSource
+    from eval_protocol.policies._local.template import ChatTemplate, image_urls
+    from eval_protocol.policies._local.tool_syntax import Tools
+    from eval_protocol.policies._local.turns import TurnOptions, encode_with_images, open_image, sampled_turn
+
+__all__ = [
+    "ChatTemplate",
+    "LocalPolicy",
+    "ModelSource",
+    "SampleRequest",
+    "Sampled",
+    "Sampler",
+    "SamplingSettings",
+    "Tools",
+    "TurnOptions",
+    "encode_with_images",
+    "image_urls",
+    "open_image",
+    "release_latest_model",
+    "sampled_turn",
+]
+
+export_lazily(__name__)

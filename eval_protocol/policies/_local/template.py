@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError, InvalidArgumentError
-from eval_protocol.models import FunctionCall, Message, ToolCall
-from eval_protocol.models._messages import split_reasoning
+from eval_protocol.models import FunctionCall, Message, ToolCall, split_reasoning
 from eval_protocol.policies._local.tool_syntax import CLOSE, OPEN, CallReader, Tools, read_bare, read_tagged
 from eval_protocol.policies._text import arguments_object, well_formed
 

@@ -1,5 +1,5 @@
 """An import path of the interface."""
 
-from eval_protocol.training._openenv import create_openenv_vllm_rollout_func
+from eval_protocol.training import create_openenv_vllm_rollout_func
 
 __all__ = ["create_openenv_vllm_rollout_func"]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from eval_protocol.runner._pipeline import all_or_none
+from eval_protocol._engine import all_or_none
 
 _T = TypeVar("_T")
 

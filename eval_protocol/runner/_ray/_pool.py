@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from eval_protocol._engine import cancel
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.runner._pipeline import cancel
 from eval_protocol.runner._ray._mail import (
     DRIVER,
     Channel,

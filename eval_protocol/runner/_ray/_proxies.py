@@ -10,6 +10,8 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from eval_protocol import exceptions
+from eval_protocol._engine import Caller, Scorer, Track, on_rollout_loop
+from eval_protocol._spec import Evaluation, Settings
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, UnavailableError
 from eval_protocol.models import CompletionParams, EvaluationRow, Status
@@ -20,16 +22,10 @@ from eval_protocol.rollouts import (
     RolloutProcessor,
     RolloutProcessorConfig,
 )
-from eval_protocol.runner._caller import Caller
-from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.runner._loops import on_rollout_loop
 from eval_protocol.runner._ray._cluster import Cluster
 from eval_protocol.runner._ray._mail import Failure, Kind, LostError, Reply, Update
 from eval_protocol.runner._ray._pool import Pool
 from eval_protocol.runner._ray._shipment import Surroundings, by_value, dumps, pack, work_for_ray
-from eval_protocol.runner._scoring import Scorer
-from eval_protocol.runner._settings import Settings
-from eval_protocol.runner._track import Track
 
 _PLACEMENT_SECONDS = 60.0
 _LOSSES_BEFORE_ALONE = 2

@@ -19,13 +19,12 @@ from typing import Any
 
 from eval_protocol._optional import require
 from eval_protocol._secrets import redact, scrub
+from eval_protocol._spec import Evaluation, override
+from eval_protocol._user_code import is_user_code
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, EvaluationRow
-from eval_protocol.policies._providers import ADDRESS_VARIABLES, PROVIDERS
+from eval_protocol.policies import ADDRESS_VARIABLES, PROVIDERS
 from eval_protocol.rollouts import NoOpRolloutProcessor
-from eval_protocol.runner._evaluation import Evaluation
-from eval_protocol.runner._failures import is_user_code
-from eval_protocol.runner._settings import override
 
 # Ray sets these for each worker.
 _RAYS_OWN = ("RAY_", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")

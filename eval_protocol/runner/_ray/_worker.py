@@ -8,17 +8,25 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from eval_protocol import exceptions
+from eval_protocol._engine import (
+    PYTEST_OUTCOMES,
+    Caller,
+    Rollout,
+    Scorer,
+    attempt,
+    being_cancelled,
+    cancel,
+    describe,
+    on_rollout_loop,
+    rollout_loop,
+    run_blocking,
+)
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
 from eval_protocol.models import EvaluationRow
-from eval_protocol.rollouts import ExceptionHandlerConfig
-from eval_protocol.rollouts._retry import deserves_retry
-from eval_protocol.runner._caller import Caller
+from eval_protocol.rollouts import ExceptionHandlerConfig, deserves_retry
 from eval_protocol.runner._case_run import processor_config, set_up
-from eval_protocol.runner._failures import describe
-from eval_protocol.runner._loops import on_rollout_loop, rollout_loop, run_blocking
-from eval_protocol.runner._pipeline import cancel
 from eval_protocol.runner._ray._mail import (
     DRIVER,
     Channel,
@@ -32,8 +40,6 @@ from eval_protocol.runner._ray._mail import (
     Update,
 )
 from eval_protocol.runner._ray._shipment import Surroundings, Work, dumps
-from eval_protocol.runner._rollouts import Rollout, attempt, being_cancelled
-from eval_protocol.runner._scoring import PYTEST_OUTCOMES, Scorer
 
 # What the driver's breaker and pipeline tell apart.
 _KNOWN_ERRORS = {*exceptions.__all__, "ConnectionRefusedError", *PYTEST_OUTCOMES}

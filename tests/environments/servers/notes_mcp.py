@@ -9,8 +9,7 @@ import uvicorn
 try:
     from mcp.server.mcpserver import Image, MCPServer
 except ImportError:
-    from mcp.server.fastmcp import FastMCP as MCPServer
-    from mcp.server.fastmcp import Image
+    from mcp.server.fastmcp import FastMCP as MCPServer, Image
 
 server = MCPServer("notes", log_level="ERROR")
 numbers = []

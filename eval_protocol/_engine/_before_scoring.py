@@ -1,0 +1,60 @@
+"""A scorer may edit its row. What it changed is kept, so that scoring again starts from the rollout as it was."""
+
+from typing import Any
+
+from eval_protocol.models import EvaluationRow, Message, own_copy
+
+_KEY = "before_scoring"
+# Logprobs are left out: they can outweigh the rest of a row many times over.
+_NESTED_FIELDS = ("content", "tool_calls", "function_call", "control_plane_step")
+
+
+class Unscored:
+    """A row's messages, ground truth, dataset info and result, held cheaply while the scorer has the row."""
+
+    def __init__(self, row: EvaluationRow) -> None:
+        self._messages = [_message_fields(message) for message in row.messages]
+        self._ground_truth = own_copy(row.ground_truth)
+        self._dataset_info = own_copy(row.input_metadata.dataset_info)
+        self._result = row.evaluation_result and row.evaluation_result.model_dump(warnings=False)
+
+    def note_changes(self, row: EvaluationRow) -> None:
+        before: dict[str, Any] = {"evaluation_result": self._result} if self._result else {}
+        if _differ(self._messages, [getattr(message, "__dict__", None) for message in row.messages]):
+            before["messages"] = [
+                Message.model_construct(**fields).model_dump(warnings=False) for fields in self._messages
+            ]
+        if _differ(self._ground_truth, row.ground_truth):
+            before["ground_truth"] = self._ground_truth
+        if _differ(self._dataset_info, row.input_metadata.dataset_info):
+            before["dataset_info"] = self._dataset_info
+        if before:
+            row.execution_metadata.extra = {**(row.execution_metadata.extra or {}), _KEY: before}
+
+
+def _message_fields(message: Message) -> dict[str, Any]:
+    fields = dict(vars(message))
+    for name in _NESTED_FIELDS:
+        fields[name] = own_copy(fields[name])
+    return fields
+
+
+def _differ(a: Any, b: Any) -> bool:
+    try:
+        return bool(a != b)
+    except (ValueError, RuntimeError):  # Arrays compare element by element.
+        return False
+
+
+def undo_scoring(row: EvaluationRow) -> EvaluationRow:
+    """In place. A function that then sets no result fails, and does not inherit the last one's."""
+    status = row.eval_metadata.status if row.eval_metadata else None
+    if status is None or not (status.is_running() or row.get_outcome() == "aborted"):
+        row.evaluation_result = None
+    before = (row.execution_metadata.extra or {}).pop(_KEY, {})
+    if "dataset_info" in before:
+        row.input_metadata.dataset_info = before.pop("dataset_info")
+    restored = EvaluationRow.model_validate(before)
+    for name in before:
+        setattr(row, name, getattr(restored, name))
+    return row

@@ -1,0 +1,45 @@
+"""Results as text and files: sentences, tables, Markdown, summaries and the baseline."""
+
+from typing import TYPE_CHECKING
+
+from eval_protocol._lazy import export_lazily
+
+if TYPE_CHECKING:
+    from eval_protocol._reports._baseline import Baseline, check_writable, find_baseline, gate_on_baseline
+    from eval_protocol._reports._files import write_requested_files
+    from eval_protocol._reports._markdown import comparison_report
+    from eval_protocol._reports._outputs import summary_fields, write_file, write_rows
+    from eval_protocol._reports._table import render_results
+    from eval_protocol._reports._wording import (
+        brief_line,
+        cause_lines,
+        change_lines,
+        comparison_lines,
+        duration_text,
+        failure_text,
+        score_text,
+        shows_flipped,
+    )
+
+__all__ = [
+    "Baseline",
+    "brief_line",
+    "cause_lines",
+    "change_lines",
+    "check_writable",
+    "comparison_lines",
+    "comparison_report",
+    "duration_text",
+    "failure_text",
+    "find_baseline",
+    "gate_on_baseline",
+    "render_results",
+    "score_text",
+    "shows_flipped",
+    "summary_fields",
+    "write_file",
+    "write_requested_files",
+    "write_rows",
+]
+
+export_lazily(__name__)

@@ -1,0 +1,29 @@
+"""From ended rows to figures, comparisons and a verdict."""
+
+from eval_protocol._results._compare import (
+    Comparison,
+    Scores,
+    changes_of,
+    compare_experiments,
+    compare_scores,
+    stored_scores,
+)
+from eval_protocol._results._result import ExperimentResult, RowBrief, changed_rows
+from eval_protocol._results._tally import Tally, cause_kind
+from eval_protocol._results._verdict import threshold_failures, unscored_failures
+
+__all__ = [
+    "Comparison",
+    "ExperimentResult",
+    "RowBrief",
+    "Scores",
+    "Tally",
+    "cause_kind",
+    "changed_rows",
+    "changes_of",
+    "compare_experiments",
+    "compare_scores",
+    "stored_scores",
+    "threshold_failures",
+    "unscored_failures",
+]

@@ -1,0 +1,68 @@
+"""What an eval is, before anything runs: its description, cases, dataset, settings and identity."""
+
+from eval_protocol._spec._cases import Case, cases_of, params_id
+from eval_protocol._spec._dataset import Dataset
+from eval_protocol._spec._discover import evaluations_in, import_file, load_evaluation
+from eval_protocol._spec._evaluation import (
+    AggregationMethod,
+    DatasetAdapter,
+    Evaluation,
+    Messages,
+    Mode,
+    Preprocess,
+    Threshold,
+)
+from eval_protocol._spec._provenance import (
+    SCORING_MARKS,
+    changes_between,
+    code_version,
+    new_experiment,
+    what_shapes_replies,
+)
+from eval_protocol._spec._settings import (
+    PARSERS,
+    Settings,
+    StrPath,
+    apply_settings,
+    deep_merge,
+    override,
+    parse_input_param,
+    parse_objects,
+    parse_setting,
+    parse_thresholds,
+)
+from eval_protocol._spec._signature import required_parameters, row_parameter
+
+__all__ = [
+    "PARSERS",
+    "SCORING_MARKS",
+    "AggregationMethod",
+    "Case",
+    "Dataset",
+    "DatasetAdapter",
+    "Evaluation",
+    "Messages",
+    "Mode",
+    "Preprocess",
+    "Settings",
+    "StrPath",
+    "Threshold",
+    "apply_settings",
+    "cases_of",
+    "changes_between",
+    "code_version",
+    "deep_merge",
+    "evaluations_in",
+    "import_file",
+    "load_evaluation",
+    "new_experiment",
+    "override",
+    "params_id",
+    "parse_input_param",
+    "parse_objects",
+    "parse_setting",
+    "parse_thresholds",
+    "required_parameters",
+    "row_parameter",
+    "what_shapes_replies",
+]

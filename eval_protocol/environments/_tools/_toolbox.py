@@ -1,0 +1,74 @@
+"""An agent's environment: its tool calls are answered, and a reply with none ends the episode."""
+
+import asyncio
+from collections import Counter
+from contextlib import AsyncExitStack
+
+from eval_protocol.actions import ActionError
+from eval_protocol.environments._environment import Environment, Opening, Step
+from eval_protocol.environments._seeds import Notices
+from eval_protocol.environments._tools._functions import FunctionTools
+from eval_protocol.environments._tools._mcp import connect_servers
+from eval_protocol.environments._tools._tool_calls import Tool, ToolOutput, answer, read_arguments, tool_names
+from eval_protocol.environments._workers import deadline
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import EvaluationRow, Message, ToolCall
+
+
+class ToolEnvironment(Environment):
+    def __init__(
+        self, functions: FunctionTools, mcp_config_path: str, notices: Notices, timeout: float | None, *, images: bool
+    ) -> None:
+        self._functions = functions
+        self._mcp_config_path = mcp_config_path
+        self._notices = notices
+        self._timeout = timeout
+        self._images = images
+        self._tools: dict[str, Tool] = {}
+        self._closing = AsyncExitStack()
+
+    async def reset(self, row: EvaluationRow) -> Opening:
+        if not row.messages:
+            raise ValueError("The row has no messages to send. Give it a user message with the agent's task.")
+        async with deadline(self._timeout, "Making the row's tools", "tool_timeout_s"):
+            tools = await self._functions.for_row(row, self._notices)
+        if self._mcp_config_path:
+            tools += await connect_servers(self._mcp_config_path, self._closing, self._timeout)
+        specs = [tool.spec for tool in tools]
+        names = tool_names(specs)
+        if twice := ", ".join(name for name, count in Counter(names).items() if count > 1):
+            raise ConfigurationError(f"More than one tool is called {twice}. Rename one, or leave it out.")
+        known = dict(zip(names, tools, strict=True))
+        offered = names if row.tools is None else tool_names(row.tools)
+        if missing := ", ".join(str(name) for name in offered if name not in known):
+            raise ConfigurationError(
+                f"The row offers {missing}, which no function or MCP server provides. Pass tools=[...] or "
+                "mcp_config_path. To score a call without running it, use SingleTurnRolloutProcessor."
+            )
+        self._tools = {name: known[name] for name in offered}
+        return Opening(tools=specs)
+
+    async def step(self, message: Message) -> Step:
+        if not (calls := message.tool_calls):
+            return Step(done=True)
+        running = [asyncio.create_task(self._run(call)) for call in calls]
+        try:
+            outputs = await asyncio.gather(*running)
+        finally:
+            for task in running:
+                task.cancel()
+        errors = sum(output.is_error for output in outputs)
+        return Step(
+            messages=answer(calls, outputs, images=self._images), info={"tool_errors": errors} if errors else None
+        )
+
+    async def _run(self, call: ToolCall) -> ToolOutput:
+        try:
+            arguments = read_arguments(call, self._tools)
+        except ActionError as mistake:
+            return ToolOutput.error(mistake)
+        async with deadline(self._timeout, f"The tool {call.function.name}", "tool_timeout_s"):
+            return await self._tools[call.function.name].run(arguments)
+
+    async def aclose(self) -> None:
+        await self._closing.aclose()

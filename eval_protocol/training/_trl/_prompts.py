@@ -1,0 +1,113 @@
+"""Rows to a trainer's dataset, and its prompts back to rows. A rollout function sees nothing but the prompt."""
+
+import copy
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from eval_protocol._spec import Case, Dataset, Evaluation
+from eval_protocol.environments import image_part
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import EvaluationRow, InputMetadata, Message, digest
+from eval_protocol.policies import open_image
+from eval_protocol.rollouts import SingleTurnRolloutProcessor
+from eval_protocol.training._batches import Task, pictures_in, urls_in
+
+_KEY = "ep_row"
+
+
+def bare_task(prompt: Any, step: int) -> Task:
+    """A prompt without a row. Its id gives the environment's seed, so a group shares a task and steps do not."""
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages = [Message.model_validate({**message, "content": _content(message.get("content"))}) for message in given]
+    # An empty prompt is a placeholder, for environments that supply the whole task.
+    messages = [message for message in messages if message.content or message.tool_calls]
+    key = digest([step, [message.dump_mdoel_for_chat_completion_request() for message in messages]])[:16]
+    row = EvaluationRow(messages=messages, input_metadata=InputMetadata(row_id=key))
+    return Task(key, partial(copy.deepcopy, row), messages if pictures_in(prompt) else [])
+
+
+def _content(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    return [
+        image_part(part["image"])
+        if part.get("image")
+        else {name: value for name, value in part.items() if value is not None}
+        for part in content
+    ]
+
+
+class EvalPrompts:
+    """An eval's rows. The first message of each prompt names its row, in a key that chat templates ignore."""
+
+    def __init__(self, evaluation: Evaluation, case: Case) -> None:
+        self._rows = Dataset(evaluation, case)
+        self._name = evaluation.name
+        self._system_prompt = case.members[0].get("system_prompt")
+        processor = evaluation.rollout_processor
+        self._drops_answers = (
+            isinstance(processor, SingleTurnRolloutProcessor) and processor.drop_trailing_assistant_messages
+        )
+
+    def dataset(self) -> Any:
+        import datasets
+
+        shown = [self.shown(row) for row in self._rows]
+        has_images = any(map(urls_in, shown))
+        columns: dict[str, Any] = {
+            "prompt": [self._prompt(index, messages, has_images) for index, messages in enumerate(shown)],
+            "row_id": [row.input_metadata.row_id for row in self._rows],
+        }
+        if has_images:
+            columns["images"] = [[open_image(url) for url in urls_in(messages)] for messages in shown]
+        return datasets.Dataset.from_dict(columns)
+
+    def shown(self, row: EvaluationRow) -> list[Message]:
+        """What a trainer that generates by itself must show the model, for a single turn to be the eval's."""
+        messages = list(row.messages)
+        while self._drops_answers and messages and messages[-1].role == "assistant":
+            messages.pop()
+        if self._system_prompt and not any(message.role == "system" for message in messages):
+            messages.insert(0, Message(role="system", content=self._system_prompt))
+        return messages or [Message(role="user")]
+
+    def _prompt(self, index: int, messages: list[Message], as_parts: bool) -> list[dict[str, Any]]:
+        return [
+            {
+                "role": message.role,
+                "content": _parts(message) if as_parts else message.text,
+                _KEY: "" if place else f"{self._rows.digest}:{index}",
+            }
+            for place, message in enumerate(messages)
+        ]
+
+    def task(self, prompt: Any, step: int) -> Task:
+        key = "" if isinstance(prompt, str) else str(prompt[0].get(_KEY) or "")
+        dataset, _, index = key.partition(":")
+        if dataset != self._rows.digest:
+            raise ConfigurationError(
+                f"A prompt is not from the dataset of {self._name}, so its row is unknown. Train on the `dataset` that "
+                "came with this rollout or reward function; select, filter and shuffle are fine."
+            )
+        new_row = partial(self._rows.__getitem__, int(index))
+        shown = self.shown(new_row())
+        same_text = [(m["role"], _text(m)) for m in prompt] == [(m.role, m.text) for m in shown]
+        if not same_text or len(pictures_in(prompt)) != len(urls_in(shown)):
+            raise ConfigurationError(
+                f"A prompt was changed after it was made from a row of {self._name}, and episodes are played from the "
+                "row. Make the change in the eval, for example with preprocess_fn."
+            )
+        return Task(key, new_row, shown if urls_in(shown) else [])
+
+
+def _parts(message: Message) -> list[dict[str, Any]]:
+    parts = message.content if isinstance(message.content, list) else [{"type": "text", "text": message.text}]
+    return [
+        {"type": "text", "text": p["text"]} if p["type"] == "text" else {"type": "image", "text": ""} for p in parts
+    ]
+
+
+def _text(message: Mapping[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
