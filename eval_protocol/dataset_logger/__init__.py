@@ -14,7 +14,7 @@ from eval_protocol.dataset_logger._repair import parse_row as parse_row
 from eval_protocol.dataset_logger._search import search_query
 from eval_protocol.dataset_logger._snapshot import bindable as bindable
 from eval_protocol.dataset_logger._sql import Connection as Connection
-from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
+from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore, claim_experiment as claim_experiment
 from eval_protocol.dataset_logger._transfer import Imported, export_run, import_file
 from eval_protocol.dataset_logger.dataset_logger import DatasetLogger
 

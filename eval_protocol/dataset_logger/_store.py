@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from eval_protocol._secrets import redact
+from eval_protocol.dataset_logger._batch import Batch
 from eval_protocol.dataset_logger._database import Handle, open_store
 from eval_protocol.dataset_logger._figures import Figures
 from eval_protocol.dataset_logger._process import is_dead
@@ -26,7 +28,7 @@ from eval_protocol.dataset_logger._snapshot import Growth, bindable, take_progre
 from eval_protocol.dataset_logger._sql import Connection, explained
 from eval_protocol.dataset_logger._transaction import Transaction
 from eval_protocol.dataset_logger._writer import Writer
-from eval_protocol.exceptions import NotFoundError
+from eval_protocol.exceptions import ConfigurationError, NotFoundError
 from eval_protocol.models import EvaluationRow, Experiment, Summary
 
 _T = TypeVar("_T")
@@ -79,8 +81,7 @@ class SqliteEvaluationRowStore:
             self._growing[key] = snapshot.growth
 
     def log_experiment(self, experiment: Experiment) -> None:
-        safe = experiment.model_copy(update={"completion_params": redact(experiment.completion_params)})
-        self._writer.add(Experiment.from_json(safe.to_json()))
+        self._writer.add(_safe_copy(experiment))
 
     def flush(self) -> None:
         """Return once everything logged so far is committed, or raise StoreError."""
@@ -219,3 +220,31 @@ class SqliteEvaluationRowStore:
             with self._reading.transaction() as db:
                 chunk = read(db, keys[start : start + step])
             yield from chunk
+
+
+def claim_experiment(store: SqliteEvaluationRowStore, experiment: Experiment, seen: Experiment) -> None:
+    """Store `experiment` as run by this process, and commit. Of several that read the same `seen`, only one succeeds.
+
+    Whether a process on another host lives cannot be known, so its run may be taken over.
+    """
+    key, host = bindable(experiment.experiment_id), socket.gethostname()
+    claimed = _safe_copy(experiment.model_copy(update={"status": "running", "host": host, "pid": os.getpid()}))
+    with store._write() as db:
+        now = next(iter(read_experiments(db, Figures(), "WHERE experiment_id = ?", key)), None)
+        if now is None:
+            obstacle = "it has been deleted. Start a new run without --ep-resume"
+        elif now.status == "running" and now.host == host:
+            obstacle = f"process {now.pid} is still running it"
+        elif now.to_json() != seen.to_json():
+            obstacle = (
+                f"process {now.pid} on {now.host} has worked on it meanwhile. Resume it again if rows are missing"
+            )
+        else:
+            Transaction(db).write(Batch(experiments={experiment.experiment_id: claimed}), "")
+            return
+    raise ConfigurationError(f"Run {experiment.experiment_id} cannot be resumed: {obstacle}.")
+
+
+def _safe_copy(experiment: Experiment) -> Experiment:
+    safe = experiment.model_copy(update={"completion_params": redact(experiment.completion_params)})
+    return Experiment.from_json(safe.to_json())
