@@ -8,12 +8,14 @@ import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from eval_protocol._spec._cases import Case
 from eval_protocol._spec._evaluation import Evaluation
 from eval_protocol._spool import Spool
 from eval_protocol.data_loader import Record, default_dataset_adapter, load_records, read, to_row
 from eval_protocol.exceptions import DatasetError
-from eval_protocol.models import EvaluationRow, digest
+from eval_protocol.models import EvaluationRow, Message, digest
 
 _NOT_CONTENT: dict[str, Any] = {
     "created_at": True,
@@ -130,11 +132,11 @@ class _RowIds:
         self._generated = generated or set()
 
     def name(self, row: EvaluationRow, record: Record | None = None) -> _Entry:
-        content = _content_digest(row)
+        known, content = _content_digests(row)
         given = row.input_metadata.row_id
         if isinstance(given, str) and given not in self._generated:
             return _Entry(row, content, record)
-        row_id = base = content if given is None else str(given)
+        row_id = base = known if given is None else str(given)
         if given is None or given in self._generated:
             count = self.counts[base] = self.counts.get(base, 0) + 1
             row_id = base if count == 1 else f"{base}-{count}"
@@ -144,9 +146,13 @@ class _RowIds:
         return _Entry(row, content, record)
 
 
-def _content_digest(row: EvaluationRow) -> str:
-    """Baselines that users commit hold these, so fields left at their default, as new ones will be, do not count."""
+def _content_digests(row: EvaluationRow) -> tuple[str, str]:
+    """The row's generated id, and a digest that also covers its messages' unknown fields, which a scorer can read.
+
+    Baselines that users commit hold the ids, so fields left at their default, as new ones will be, do not count.
+    """
     content = row.model_dump(exclude=_NOT_CONTENT, exclude_defaults=True, warnings=False)
+    unknown = _take_unknown_fields(row, content)
     for message in content.get("messages", ()):
         for call in message.get("tool_calls") or ():
             call.pop("id", None)  # A missing one was invented at random.
@@ -154,6 +160,26 @@ def _content_digest(row: EvaluationRow) -> str:
     info = metadata.pop("dataset_info", None) or {}
     # A loader notes each row's position, which changes when another row is added.
     parts = [content, metadata, {key: value for key, value in info.items() if not str(key).startswith("data_loader_")}]
+    known = _short_digest(parts)
+    return known, _short_digest([known, unknown]) if any(unknown) else known
+
+
+def _take_unknown_fields(value: Any, dumped: Any) -> list[dict[str, Any]]:
+    """Removes them from the dump of each message, wherever it is: a ground truth can be one too."""
+    if isinstance(value, Message):
+        return [{name: dumped.pop(name) for name in value.__pydantic_extra__ or () if name in dumped}]
+    if isinstance(value, BaseModel):
+        value = vars(value) | (value.__pydantic_extra__ or {})
+    pairs: Iterable[tuple[Any, Any]] = ()
+    if isinstance(value, dict) and isinstance(dumped, dict):
+        pairs = ((value.get(name), item) for name, item in dumped.items())
+    elif isinstance(value, list | tuple) and isinstance(dumped, list | tuple):
+        pairs = zip(value, dumped, strict=False)
+    nested = (pair for pair in pairs if isinstance(pair[1], dict | list | tuple))
+    return [fields for pair in nested for fields in _take_unknown_fields(*pair)]
+
+
+def _short_digest(parts: list[Any]) -> str:
     try:
         return digest(parts)[:16]
     except TypeError:  # Keys of several types cannot be sorted.

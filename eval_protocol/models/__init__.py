@@ -17,7 +17,13 @@ from eval_protocol.models._messages import (
     ContentPart as ContentPart,
     FunctionCall,
     Message,
+    Native as Native,
     ToolCall,
+    is_text as is_text,
+    is_thinking as is_thinking,
+    keep_native as keep_native,
+    native_of as native_of,
+    part_name as part_name,
     split_reasoning as split_reasoning,
 )
 from eval_protocol.models._metadata import (

@@ -17,4 +17,6 @@ def own_copy(value: Any) -> Any:
     if isinstance(value, Model):
         value = copy.copy(value)
         vars(value).update(own_copy(vars(value)))
+        if value.__pydantic_extra__:
+            value.__pydantic_extra__.update(own_copy(value.__pydantic_extra__))
     return value.copy() if isinstance(value, set) else value

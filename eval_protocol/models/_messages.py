@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -23,7 +23,48 @@ class ChatCompletionContentPartImageParam(KeyedModel):
     type: Literal["image_url"] = "image_url"
 
 
-ContentPart = ChatCompletionContentPartTextParam | ChatCompletionContentPartImageParam
+class OtherPart(KeyedModel):
+    """Thinking, a file, audio, or a part that we do not know, exactly as it was given."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+
+    @field_validator("type")
+    @classmethod
+    def _not_a_broken_part(cls, value: str) -> str:
+        if value in ("text", "image_url"):
+            raise ValueError(f"a part of type {value!r} needs a valid {value!r} field")
+        return value
+
+
+ContentPart = ChatCompletionContentPartTextParam | ChatCompletionContentPartImageParam | OtherPart
+
+_TEXT_TYPES = ("text", "input_text", "output_text")
+_THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
+_PART_NAMES = {
+    "image_url": "image",
+    "input_image": "image",
+    "input_audio": "audio",
+    "audio_url": "audio",
+    "input_file": "file",
+    "document": "file",
+    "video_url": "video",
+    "redacted_thinking": "redacted thinking",
+}
+
+
+def is_text(part: ContentPart) -> bool:
+    return part["type"] in _TEXT_TYPES and isinstance(part.get("text"), str)
+
+
+def is_thinking(part: ContentPart) -> bool:
+    return part["type"] in _THINKING_TYPES
+
+
+def part_name(part: ContentPart) -> str:
+    """What a part is, in a word or two, such as "image" or "audio". One that we do not know goes by its type."""
+    return str(_PART_NAMES.get(part["type"], part["type"]))
 
 
 def split_reasoning(text: str, *, already_open: bool = False) -> tuple[str | None, str]:
@@ -67,6 +108,9 @@ class ToolCall(Model):
 
 
 class Message(Model):
+    # Unknown fields are kept, and never sent. What a provider wants back is among them: see `Native`.
+    model_config = ConfigDict(extra="allow")
+
     role: str
     content: str | list[ContentPart] | None = ""
     reasoning_content: str | None = None
@@ -80,10 +124,10 @@ class Message(Model):
 
     @property
     def text(self) -> str:
-        """The content as one string, without its images."""
+        """The content as one string, without its thinking, images or other parts."""
         if self.content is None or isinstance(self.content, str):
             return self.content or ""
-        return "".join(part["text"] for part in self.content if part["type"] == "text")
+        return "".join(part["text"] for part in self.content if is_text(part))
 
     @property
     def answer(self) -> str:
@@ -92,7 +136,39 @@ class Message(Model):
 
     def dump_mdoel_for_chat_completion_request(self) -> dict[str, Any]:
         """The fields that a chat API accepts. Existing eval files call it by this spelling."""
-        return self.model_dump(exclude_none=True, exclude=_NOT_SENT, warnings=False)
+        left_out = _NOT_SENT.union(self.__pydantic_extra__) if self.__pydantic_extra__ else _NOT_SENT
+        sent = self.model_dump(exclude_none=True, exclude=left_out, warnings=False)
+        if isinstance(parts := sent.get("content"), list) and parts:
+            # Only its author can read thinking or check its signature, and a part does not say who that was.
+            sent["content"] = [part for part in parts if part.get("type") not in _THINKING_TYPES] or ""
+        return sent
 
 
 _NOT_SENT = {"reasoning_content", "control_plane_step", "weight", "logprobs"}
+_NATIVE = "ep_native"
+
+
+class Native(TypedDict):
+    """What a reply had beyond the portable message. It goes back to its source alone, with its calls' extra fields.
+
+    It repeats neither the text nor the calls, so an edit to the message is an edit to what is sent.
+    """
+
+    source: str
+    """The wire format and the provider."""
+    fields: NotRequired[dict[str, Any]]
+    """The reply's other fields, such as `reasoning_details` or `audio`."""
+    parts: NotRequired[list[dict[str, Any]]]
+    """The reply's items, in its order and format. A number as `text` stands for that much of the message's text."""
+    reasoning_as: NotRequired[list[str]]
+    """The fields in which `reasoning_content` goes back."""
+
+
+def native_of(message: Message) -> Native | None:
+    native = message.__pydantic_extra__ and message.__pydantic_extra__.get(_NATIVE)
+    return cast(Native, native) if isinstance(native, dict) and "source" in native else None
+
+
+def keep_native(message: Message, native: Native) -> None:
+    # As a declared field, it would be written for every message, and could clash with a dataset's own.
+    setattr(message, _NATIVE, native)

@@ -175,6 +175,9 @@ class EvaluationRow(Model):
 
     def __hash__(self) -> int:
         content = json.loads(self.to_json(exclude={"created_at", "execution_metadata", "pid"}))
+        for message, written in zip(self.messages, content["messages"], strict=True):
+            for name in getattr(message, "model_extra", None) or ():
+                written.pop(name, None)
         return int(digest(content)[:15], 16)
 
 

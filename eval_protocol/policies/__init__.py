@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         encode_with_images as encode_with_images,
         image_urls as image_urls,
         open_image as open_image,
+        refuse_other_parts as refuse_other_parts,
         release_latest_model as release_latest_model,
         sampled_turn as sampled_turn,
     )

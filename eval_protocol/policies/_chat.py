@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from eval_protocol.exceptions import EvalProtocolError, FailedPreconditionError, UnavailableError
-from eval_protocol.models import FunctionCall, Message, ToolCall, Usage
+from eval_protocol.models import FunctionCall, Message, ToolCall, Usage, native_of
 from eval_protocol.policies._errors import excerpt, raise_embedded_error
+from eval_protocol.policies._native import note_native, with_native, without_native
 from eval_protocol.policies._policy import Turn
 from eval_protocol.policies._text import arguments_object
 
@@ -20,13 +21,14 @@ _FINISH_REASONS = {
     "tool_use": "tool_calls",
 }
 _INTERRUPTED = ("error", "abort", "insufficient_system_resource")
+_USERS_OWN = "chat:own"
 
 
-def wire_message(message: Message, *, with_reasoning: bool = False) -> dict[str, Any]:
-    """`message` as servers accept it, even where the model's own output was not valid."""
+def wire_message(message: Message, source: str = _USERS_OWN, *, with_reasoning: bool = False) -> dict[str, Any]:
+    """`message` as the server named `source` accepts it, even where the model's own output was not valid."""
     # An episode sends its whole history at every turn, and nearly all of it is plain text.
     more = message.tool_calls or message.tool_call_id or message.name or message.function_call or with_reasoning
-    if isinstance(message.content, str) and not more:
+    if isinstance(message.content, str) and not (more or message.__pydantic_extra__):
         return {"role": message.role, "content": message.content}
     sent = message.dump_mdoel_for_chat_completion_request()
     if not message.tool_calls:
@@ -35,8 +37,10 @@ def wire_message(message: Message, *, with_reasoning: bool = False) -> dict[str,
     for call in sent.get("tool_calls", ()):
         if arguments_object(call["function"]["arguments"]) is None:
             call["function"]["arguments"] = "{}"
-    if with_reasoning and message.reasoning_content:
-        sent["reasoning_content"] = message.reasoning_content
+    if with_reasoning and (message.reasoning_content or message.tool_calls):
+        sent["reasoning_content"] = message.reasoning_content or ""
+    if native := native_of(message):
+        return with_native(sent, message, native) if native["source"] == source else without_native(sent)
     return sent
 
 
@@ -52,7 +56,7 @@ def reading_reply(server: str) -> Iterator[None]:
         raise UnavailableError(f"{server} sent a reply that is not a chat completion ({problem}).") from None
 
 
-def read_turn(body: Mapping[str, Any], server: str) -> Turn:
+def read_turn(body: Mapping[str, Any], server: str, source: str = _USERS_OWN) -> Turn:
     """The turn in a chat completion, without cost or token ids."""
     if not body.get("choices"):
         raise UnavailableError(f"{server} sent a reply with no choices.")
@@ -65,6 +69,7 @@ def read_turn(body: Mapping[str, Any], server: str) -> Turn:
         if reason == "content_filter":
             raise FailedPreconditionError(f"{server} withheld the reply with its content filter.", permanent=True)
         message = _read_message(choice["message"], choice.get("logprobs"))
+        note_native(message, choice["message"], source)
         if not (reason or message.content or message.tool_calls or message.function_call):
             raise UnavailableError(f"{server} sent an empty reply with no finish_reason.")
         return Turn(message=message, finish_reason=_FINISH_REASONS.get(reason, reason or None), usage=_read_usage(body))

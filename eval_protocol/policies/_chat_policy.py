@@ -21,8 +21,11 @@ from eval_protocol.policies._policy import Turn
 class ChatPolicy(ABC):
     _wraps_regex = True
 
-    def __init__(self, server: str, params: dict[str, Any], listed_prices: Prices, *, send_reasoning: bool) -> None:
+    def __init__(
+        self, server: str, params: dict[str, Any], listed_prices: Prices, *, source: str, send_reasoning: bool
+    ) -> None:
         self._server = server
+        self._source = source
         self._given_prices = take_prices(params)
         self._listed_prices = listed_prices
         self._send_reasoning = send_reasoning
@@ -44,7 +47,8 @@ class ChatPolicy(ABC):
         *,
         constraint: Constraint | None = None,
     ) -> Turn:
-        request = self._params | {"messages": [wire_message(m, with_reasoning=self._send_reasoning) for m in messages]}
+        sent = [wire_message(message, self._source, with_reasoning=self._send_reasoning) for message in messages]
+        request = self._params | {"messages": sent}
         if tools:
             request["tools"] = list(tools)
         if constraint:
@@ -62,7 +66,7 @@ class ChatPolicy(ABC):
         return {"response_format": response_format(constraint)}
 
     def _read(self, body: dict[str, Any]) -> Turn:
-        turn = read_turn(body, self._server)
+        turn = read_turn(body, self._server, self._source)
         reported = getattr(turn.usage, "cost", None)
         cost = cost_of(turn.usage, self._given_prices, reported, self._listed_prices)
         return replace(turn, cost=cost) if cost else turn

@@ -5,8 +5,10 @@ from typing import Any
 
 from eval_protocol.exceptions import UnavailableError
 from eval_protocol.policies._chat import reading_reply, split_content
+from eval_protocol.policies._deltas import as_parts, join_blocks, join_field, join_text
+from eval_protocol.policies._native import NOT_NATIVE, REASONING_FIELDS
 
-_TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
+_TEXT_FIELDS = (*REASONING_FIELDS, "refusal")
 
 
 class EventParser:
@@ -45,6 +47,8 @@ class StreamedCompletion:
         self._server = server
         self._body: dict[str, Any] = {}
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._content: list[Any] = []
+        self._others: defaultdict[str, list[Any]] = defaultdict(list)
         self._calls: list[dict[str, Any]] = []
         self._call_at: dict[object, dict[str, Any]] = {}
         self._logprobs: list[Any] = []
@@ -64,9 +68,14 @@ class StreamedCompletion:
         if not self._finish_reason:
             raise UnavailableError(f"{self._server} ended its stream before the reply was finished.")
         with reading_reply(self._server):
-            message: dict[str, Any] = {name: _join(pieces) for name, pieces in self._texts.items()}
+            message: dict[str, Any] = {name: join_text(pieces) for name, pieces in self._texts.items()}
+            message |= {name: join_field(name, pieces) for name, pieces in self._others.items()}
+            if any(isinstance(piece, list) for piece in self._content):
+                message["content"] = join_blocks([part for piece in self._content for part in as_parts(piece)])
+            else:
+                message["content"] = join_text(self._content)
             message["tool_calls"] = [
-                call | {"function": {name: _join(pieces) for name, pieces in call["function"].items()}}
+                call | {"function": {name: join_text(pieces) for name, pieces in call["function"].items()}}
                 for call in self._calls
             ]
         choice = {
@@ -78,11 +87,15 @@ class StreamedCompletion:
         return self._body | {"choices": [choice]}
 
     def _add_delta(self, delta: dict[str, Any]) -> None:
-        if isinstance(delta.get("content"), list):
-            delta = delta | dict(zip(("reasoning_content", "content"), split_content(delta["content"]), strict=True))
-        for name in _TEXT_FIELDS:
-            if delta.get(name):
-                self._texts[name].append(delta[name])
+        if content := delta.get("content"):
+            self._content.append(content)
+            if isinstance(content, list) and (thought := split_content(content)[0]):
+                delta = delta | {"reasoning_content": thought}
+        for name, value in delta.items():
+            if name in _TEXT_FIELDS and (value or value == ""):
+                self._texts[name].append(value)
+            elif value is not None and name not in NOT_NATIVE:
+                self._others[name].append(value)
         for piece in delta.get("tool_calls") or []:
             self._add_call(piece)
 
@@ -98,8 +111,3 @@ class StreamedCompletion:
         if function.get("name") and call["function"]["name"] != [function["name"]]:
             call["function"]["name"].append(function["name"])
         call["function"]["arguments"].append(function.get("arguments") or "")
-
-
-def _join(pieces: list[str]) -> str:
-    # A surrogate pair can be split over two chunks.
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

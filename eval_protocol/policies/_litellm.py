@@ -8,17 +8,22 @@ from typing import Any
 from eval_protocol._optional import require
 from eval_protocol._secrets import is_secret_name, redact, remember
 from eval_protocol.exceptions import ConfigurationError, DeadlineExceededError, EvalProtocolError, UnreachableError
+from eval_protocol.models import native_of
 from eval_protocol.policies._chat_policy import ChatPolicy
 from eval_protocol.policies._cost import listed_prices
 from eval_protocol.policies._errors import error_for_status, excerpt
 from eval_protocol.policies._event_stream import StreamedCompletion
+from eval_protocol.policies._native import LITELLMS_OWN, chat_source
 from eval_protocol.policies._params import DEFAULT_TIMEOUT, take, take_timeout
 from eval_protocol.policies._per_loop import loop_resources
+from eval_protocol.policies._policy import Turn
 from eval_protocol.policies._providers import PROVIDERS, fallback_url
 from eval_protocol.policies._text import well_formed
 
 # Each customer has an address of their own there, so a base_url is still the provider.
 _ADDRESS_PER_CUSTOMER = ("azure", "bedrock", "databricks", "litellm_proxy", "sagemaker", "vertex_ai", "watsonx")
+# LiteLLM reads its own fields of a message for these. For any other, it hands them to the server as they are.
+_TRANSLATED = ("anthropic", "bedrock", "gemini", "litellm_proxy", "vertex_ai")
 
 
 class LiteLLMPolicy(ChatPolicy):
@@ -31,6 +36,7 @@ class LiteLLMPolicy(ChatPolicy):
         _remember_keys(params)
         own_url = take(params, "base_url", "api_base")
         prefix, name = self._provider_of(model)
+        self._translated = prefix.startswith(_TRANSLATED)
         if url := own_url or fallback_url():
             params["api_base"] = url
             if not (own_url and prefix.startswith(_ADDRESS_PER_CUSTOMER)):
@@ -39,7 +45,8 @@ class LiteLLMPolicy(ChatPolicy):
                 params.setdefault("api_key", shared_key or "none")
         request = params | {"model": model, "timeout": self._timeout, "max_retries": 0}
         prices = listed_prices(prefix, name) if not url or prefix.startswith(_ADDRESS_PER_CUSTOMER) else {}
-        super().__init__(f"{model}, through LiteLLM,", request, prices, send_reasoning=False)
+        source = chat_source(f"litellm/{prefix}/{name}", str(url) if url else None)
+        super().__init__(f"{model}, through LiteLLM,", request, prices, source=source, send_reasoning=False)
 
     def _provider_of(self, model: str) -> tuple[str, str]:
         try:
@@ -47,6 +54,17 @@ class LiteLLMPolicy(ChatPolicy):
         except self._litellm.BadRequestError:
             raise ConfigurationError(f"LiteLLM does not know the provider of {model!r}. {_advice(model)}") from None
         return prefix, name
+
+    def _read(self, body: dict[str, Any]) -> Turn:
+        if self._translated:
+            return super()._read(body)
+        for choice in body.get("choices") or ():
+            choice["message"] = _as_the_server_sent(choice["message"])
+        turn = super()._read(body)
+        if self._params.get("stream") and (native := native_of(turn.message)):
+            # In a stream, LiteLLM hides what the server called its reasoning, and the wrong name can get a 400.
+            native.pop("reasoning_as", None)
+        return turn
 
     async def _send(self, request: dict[str, Any]) -> dict[str, Any]:
         messages = well_formed(json.dumps(request["messages"], ensure_ascii=False))
@@ -78,6 +96,14 @@ class LiteLLMPolicy(ChatPolicy):
         headers = getattr(error, "litellm_response_headers", None) or {}
         lowered = {name.lower(): value for name, value in headers.items()}
         return error_for_status(getattr(error, "status_code", None) or 500, str(error), self._server, headers=lowered)
+
+
+def _as_the_server_sent(message: dict[str, Any]) -> dict[str, Any]:
+    """LiteLLM gathers the fields that it does not know into one, and gives `reasoning` another name."""
+    fields = (message.pop(LITELLMS_OWN, None) or {}) | {name: v for name, v in message.items() if v is not None}
+    if "reasoning" in fields and fields["reasoning"] == fields.get("reasoning_content"):
+        del fields["reasoning_content"]
+    return fields
 
 
 def _import_litellm(model: str) -> Any:

@@ -6,6 +6,7 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.policies._chat_policy import ChatPolicy
 from eval_protocol.policies._cost import listed_prices
 from eval_protocol.policies._http import Endpoint
+from eval_protocol.policies._native import chat_source
 from eval_protocol.policies._providers import PROVIDERS
 
 # These let LiteLLM leave out or pass on parameters. All are passed on here, which satisfies both.
@@ -20,12 +21,14 @@ class OpenAIPolicy(ChatPolicy):
                 f"{', '.join(refused)} is an option of LiteLLM. Remove it, or name the model litellm/{prefix}/{name}."
             )
         self._endpoint = Endpoint(prefix, params)
+        address = self._endpoint.address
         extra_body = params.pop("extra_body", {})
         body = {option: value for option, value in params.items() if option not in _SATISFIED}
         super().__init__(
             self._endpoint.name,
             {**body, "model": name, **extra_body},
-            listed_prices(prefix, name) if self._endpoint.address.official else {},
+            listed_prices(prefix, name) if address.official else {},
+            source=chat_source(f"{prefix}/{name}", None if address.official else address.url),
             send_reasoning=PROVIDERS[prefix].wants_reasoning_back,
         )
 

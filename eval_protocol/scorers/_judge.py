@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from eval_protocol._secrets import redact
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import CompletionParams, EvaluateResult, EvaluationRow, Message, MetricResult
+from eval_protocol.models import (
+    CompletionParams,
+    EvaluateResult,
+    EvaluationRow,
+    Message,
+    MetricResult,
+    is_text,
+    is_thinking,
+    part_name,
+)
 from eval_protocol.scorers._reading import is_missing, unscored, without_reasoning, wrong
 
 if TYPE_CHECKING:
@@ -75,9 +84,11 @@ def _checked_scale(rubric: str, verdicts: Mapping[str, float]) -> dict[str, floa
 
 def _spoken(message: Message) -> str:
     text = without_reasoning(message.text) if message.role == "assistant" else message.text
-    has_image = isinstance(message.content, list) and any(part.type != "text" for part in message.content)
+    parts = message.content if isinstance(message.content, list) else []
+    names = dict.fromkeys(part_name(part) for part in parts if not (is_text(part) or is_thinking(part)))
+    unseen = [f"[{'an image' if name == 'image' else name}, not shown]" for name in names]
     calls = [f"[calls {call.function.name}({call.function.arguments})]" for call in message.tool_calls or ()]
-    return "\n".join(filter(None, [text, "[an image, not shown]" if has_image else "", *calls]))
+    return "\n".join(filter(None, [text, *unseen, *calls]))
 
 
 def _request(row: EvaluationRow, answer: Message, rubric: str, scale: Mapping[str, float]) -> list[Message]:

@@ -3,12 +3,15 @@
 import asyncio
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from eval_protocol import exceptions
 from eval_protocol.actions import ChoiceFormat
+from eval_protocol.models import Message
 from eval_protocol.policies import create_policy
 from eval_protocol.policies._cost import listed_prices
-from tests.policies.asking import ADD_TOOL, ask, delta, stream
+from tests.policies.asking import ADD_TOOL, ask, delta, stream, user
 from tests.support.model_server import completion, failure
 
 KEY = "sk-litellm-0123456789abcdef"
@@ -101,3 +104,80 @@ def test_refusals(params):
 def test_the_price_table_is_read():
     assert 0 < listed_prices("openai", "gpt-4o")["input_cost_per_token"] < 0.001
     assert listed_prices("groq", "gpt-4o") == {}
+
+
+SIGNED = [
+    {"type": "thinking", "thinking": "Add them.", "signature": "c2lnbmVk"},
+    {"type": "redacted_thinking", "data": "aGlkZGVu"},
+]
+USE = {"type": "tool_use", "id": "toolu_1", "name": "add", "input": {}}
+
+
+def anthropic_reply(request):
+    usage = {"input_tokens": 9, "output_tokens": 3}
+    whole = {"id": "m", "type": "message", "role": "assistant", "model": request["model"], "usage": usage}
+    if not request.get("stream"):
+        return whole | {"content": [*SIGNED, USE], "stop_reason": "tool_use"}
+    thoughts = [{"type": "thinking_delta", "thinking": words} for words in ("Add ", "them.")]
+    blocks = [
+        ({"type": "thinking", "thinking": ""}, [*thoughts, {"type": "signature_delta", "signature": "c2lnbmVk"}]),
+        (SIGNED[1], []),
+        (USE, [{"type": "input_json_delta", "partial_json": "{}"}]),
+    ]
+    events = [{"type": "message_start", "message": whole | {"content": []}}]
+    for index, (block, pieces) in enumerate(blocks):
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        events += [{"type": "content_block_delta", "index": index, "delta": piece} for piece in pieces]
+        events.append({"type": "content_block_stop", "index": index})
+    ending = {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": usage}
+    return stream(*events, ending, {"type": "message_stop"})
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_signed_thinking_goes_back_to_anthropic_alone(model_server, params, streamed, monkeypatch):
+    monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")  # Or it fetches them from the internet.
+    history, sent = asyncio.run(two_turns_with_anthropic(params | {"stream": streamed}))
+    assert (history[1].content, history[1].reasoning_content) == ("", "Add them.")
+    assert sent[1]["messages"][1]["content"] == [*SIGNED, USE]
+    asyncio.run(create_policy(params).complete(history))
+    assert model_server.requests[0]["messages"][1].keys() <= {"role", "content", "tool_calls"}
+
+
+async def two_turns_with_anthropic(params):
+    sent = []
+
+    async def answer(request):
+        sent.append(await request.json())
+        reply = anthropic_reply(sent[-1])
+        return web.json_response(reply) if isinstance(reply, dict) else reply
+
+    app = web.Application()
+    app.router.add_post("/v1/messages", answer)
+    async with TestServer(app, host="127.0.0.1") as server:
+        claude = {"model": "litellm/anthropic/claude-haiku-4-5", "base_url": str(server.make_url(""))}
+        policy = create_policy(params | claude)
+        turn = await policy.complete(user("1+2"), [ADD_TOOL])
+        history = [*user("1+2"), turn.message, Message(role="tool", tool_call_id="toolu_1", content="3")]
+        await policy.complete(history, [ADD_TOOL])
+    return history, sent
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_plain_reply_gains_nothing(model_server, params, streamed):
+    model_server.script = lambda _: stream(delta(content="3"), delta("stop"), "[DONE]") if streamed else "3"
+    assert not asyncio.run(ask(params | {"stream": streamed})).message.model_extra
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_compatible_server_gets_back_only_fields_that_it_sent(model_server, params, streamed):
+    call = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": "{}"}}
+    details = [{"type": "reasoning.encrypted", "data": "c2ln"}]
+    fields = {"tool_calls": [call | {"index": 0}], "reasoning": "hm", "reasoning_details": details}
+    chunks = [chunk | {"id": "r", "created": 1, "model": "m"} for chunk in (delta(**fields), delta("tool_calls"))]
+    model_server.script = lambda _: stream(*chunks, "[DONE]") if streamed else completion(None, **fields)
+    policy = create_policy(params | {"model": "litellm/openrouter/google/scripted", "stream": streamed})
+    turn = asyncio.run(policy.complete(user("1+2"), [ADD_TOOL]))
+    asyncio.run(policy.complete([*user("1+2"), turn.message, Message(role="tool", tool_call_id="c1", content="3")]))
+    sent = model_server.requests[1]["messages"][1]
+    assert (sent.pop("reasoning_details"), sent.pop("reasoning", None)) == (details, None if streamed else "hm")
+    assert sent.keys() <= {"role", "content", "tool_calls"}

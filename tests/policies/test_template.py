@@ -91,3 +91,9 @@ def test_options_reach_the_template_or_are_refused():
 def test_a_templates_own_refusal_is_passed_on():
     with pytest.raises(InvalidArgumentError, match="System role not supported"):
         ChatTemplate(tokenizer_of("gemma")).render([Message(role="system", content="a"), *user("b")])
+
+
+@pytest.mark.parametrize("kind", ["input_audio", "file", "thinking", "hologram"])
+def test_a_part_that_a_template_has_no_place_for_is_refused_by_name(kind):
+    with pytest.raises(ConfigurationError, match=kind):
+        ChatTemplate(tokenizer_of("smollm2")).render(user([{"text": "a"}, {"type": kind, "text": "b"}]))

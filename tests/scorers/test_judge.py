@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
+from eval_protocol.models import Message
 from eval_protocol.rollouts import BackoffConfig, ExceptionHandlerConfig
 from eval_protocol.scorers import judge
 from tests.scorers.rows import answered
@@ -93,3 +94,11 @@ async def test_an_empty_answer_fails_without_a_call(model_server):
 async def test_a_judge_that_could_not_fail_is_refused(model_server, rubric, verdicts):
     with pytest.raises(ConfigurationError, match=r"rubric|labels"):
         await judge(answered("Paris"), rubric, model_server.params(), verdicts=verdicts)
+
+
+async def test_the_judge_is_told_what_kind_of_part_it_is_not_shown(model_server):
+    row = answered("Paris")
+    parts = [{"image_url": {"url": "u"}}, {"type": "input_audio"}, {"type": "thinking", "thinking": "Rome?"}]
+    row.messages.insert(0, Message(role="user", content=parts))
+    await judge(row, RUBRIC, model_server.params())
+    assert "user: [an image, not shown]\n[audio, not shown]\n\n" in last_text(model_server.requests[0])

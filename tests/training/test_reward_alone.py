@@ -97,3 +97,10 @@ def test_a_parameter_that_the_trainer_does_not_follow_is_named(word_model, tmp_p
 def test_where_the_trainer_cannot_be_seen_template_settings_are_warned_of():
     with pytest.warns(UserWarning, match="Set chat_template_kwargs"):
         reward_of(prepare_training(colour_question(chat_template_kwargs={"a": 1})), ["left"])
+
+
+def test_a_row_with_a_part_that_a_trainer_cannot_show_is_refused_by_name():
+    heard = Message(role="user", content=[{"text": "What is this?"}, {"type": "input_audio", "input_audio": {}}])
+    evaluation = evaluation_test(input_messages=[[[heard]]], completion_params=[{}])(right_word)
+    with pytest.raises(ConfigurationError, match="input_audio"):
+        prepare_training(evaluation)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from eval_protocol.policies._local.sampler import Sampler
     from eval_protocol.policies._local.settings import Sampled, SampleRequest, SamplingSettings
     from eval_protocol.policies._local.source import ModelSource
-    from eval_protocol.policies._local.template import ChatTemplate, image_urls
+    from eval_protocol.policies._local.template import ChatTemplate, image_urls, refuse_other_parts
     from eval_protocol.policies._local.tool_syntax import Tools
     from eval_protocol.policies._local.turns import TurnOptions, encode_with_images, open_image, sampled_turn
 
@@ -27,6 +27,7 @@ __all__ = [
     "encode_with_images",
     "image_urls",
     "open_image",
+    "refuse_other_parts",
     "release_latest_model",
     "sampled_turn",
 ]

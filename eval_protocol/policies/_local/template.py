@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError, InvalidArgumentError
-from eval_protocol.models import FunctionCall, Message, ToolCall, split_reasoning
+from eval_protocol.models import FunctionCall, Message, ToolCall, is_text, part_name, split_reasoning
 from eval_protocol.policies._local.tool_syntax import CLOSE, OPEN, CallReader, Tools, read_bare, read_tagged
 from eval_protocol.policies._text import arguments_object, well_formed
 
@@ -48,6 +48,8 @@ class ChatTemplate:
                 f"tools cannot be used with {self._name}: its chat template has no tool calls in a known syntax. "
                 "Use a model trained for tools, such as Qwen3, or an action format."
             )
+        for message in messages:
+            refuse_other_parts(message, self._name)
         if self._processor is None and any(image_urls(message) for message in messages):
             raise ConfigurationError(f"A message holds an image (image_url), and {self._name} takes only text here.")
         return self._render(messages, tools, add_generation_prompt)
@@ -159,11 +161,23 @@ def image_urls(message: Message) -> list[str]:
     return [str(part["image_url"].get("url")) for part in parts if part["type"] == "image_url"]
 
 
+def refuse_other_parts(message: Message, taker: str) -> None:
+    """A chat template has a place for text and images. Anything else would vanish from the prompt."""
+    for part in message.content if isinstance(message.content, list) else ():
+        if not (is_text(part) or part["type"] == "image_url"):
+            raise ConfigurationError(
+                f"A message holds a part of type {part['type']!r} ({part_name(part)}), and {taker} takes only text "
+                "and image_url parts here. Remove it or turn it into text, for example with preprocess_fn."
+            )
+
+
 def _template_message(message: Message, *, as_parts: bool) -> dict[str, Any]:
     plain: dict[str, Any] = message.dump_mdoel_for_chat_completion_request() | {"content": message.text}
     if as_parts:
-        parts: list[Any] = message.content if isinstance(message.content, list) else [{"text": message.text}]
-        plain["content"] = [{"type": "text", "text": p["text"]} if "text" in p else {"type": "image"} for p in parts]
+        parts: list[Any] = (
+            message.content if isinstance(message.content, list) else [{"type": "text", "text": message.text}]
+        )
+        plain["content"] = [{"type": "text", "text": p["text"]} if is_text(p) else {"type": "image"} for p in parts]
     if message.reasoning_content:
         plain["reasoning_content"] = message.reasoning_content
     if not message.tool_calls:

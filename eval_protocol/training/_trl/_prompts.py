@@ -9,7 +9,7 @@ from eval_protocol._spec import Case, Dataset, Evaluation
 from eval_protocol.environments import image_part
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow, InputMetadata, Message, digest
-from eval_protocol.policies import open_image
+from eval_protocol.policies import open_image, refuse_other_parts
 from eval_protocol.rollouts import SingleTurnRolloutProcessor
 from eval_protocol.training._batches import Task, pictures_in, urls_in
 
@@ -76,7 +76,7 @@ class EvalPrompts:
         return [
             {
                 "role": message.role,
-                "content": _parts(message) if as_parts else message.text,
+                "content": _parts(message, as_parts),
                 _KEY: "" if place else f"{self._rows.digest}:{index}",
             }
             for place, message in enumerate(messages)
@@ -101,10 +101,14 @@ class EvalPrompts:
         return Task(key, new_row, shown if urls_in(shown) else [])
 
 
-def _parts(message: Message) -> list[dict[str, Any]]:
+def _parts(message: Message, as_parts: bool) -> str | list[dict[str, Any]]:
+    refuse_other_parts(message, "a trainer's dataset")
+    if not as_parts:
+        return message.text
     parts = message.content if isinstance(message.content, list) else [{"type": "text", "text": message.text}]
     return [
-        {"type": "text", "text": p["text"]} if p["type"] == "text" else {"type": "image", "text": ""} for p in parts
+        {"type": "image", "text": ""} if p["type"] == "image_url" else {"type": "text", "text": p["text"]}
+        for p in parts
     ]
 
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import type { Message } from "../api/types";
-import { prettyJson, splitReasoning, surprise, toTurns } from "./transcript";
+import { briefJson, otherFields, prettyJson, readPart, splitReasoning, surprise, toTurns } from "./transcript";
 
 const asks = (...ids: string[]): Message => ({
   role: "assistant",
@@ -48,3 +48,19 @@ test("surprise grows as probability falls", () =>
     "0.5",
     "1.0",
   ]));
+
+test("parts are told apart, and only an image is shown as one", () => {
+  expect(readPart({ type: "image_url", image_url: { url: "u" } })).toEqual({ kind: "image", url: "u" });
+  expect(readPart({ type: "output_text", text: "a" })).toEqual({ kind: "text", text: "a" });
+  expect(readPart({ type: "thinking", thinking: [{ text: "hm" }] })).toEqual({ kind: "thinking", text: "hm" });
+  expect(readPart({ type: "input_audio" })).toMatchObject({ kind: "other", name: "Audio" });
+  expect(readPart({ type: "file", file: { filename: "a.pdf" } })).toMatchObject({ name: "File · a.pdf" });
+  expect(readPart({ type: "constructor" })).toMatchObject({ kind: "other", name: "constructor" });
+});
+
+test("a dataset's and a provider's fields are listed, and long values are clipped", () => {
+  const added = { lang: "en", ep_native: { source: "chat:openai", fields: { audio: { id: "a" } } } };
+  expect(otherFields({ ...asks("a"), ...added })).toEqual({ lang: "en", audio: { id: "a" } });
+  expect(otherFields(asks("a"))).toEqual({});
+  expect(briefJson({ data: "A".repeat(5000) })).toContain("A… (3000 more characters)");
+});

@@ -30,6 +30,73 @@ export function splitReasoning(text: string): { reasoning: string | undefined; a
   return { reasoning: match?.[1]?.trim(), answer: text.slice(match?.[0].length ?? 0) };
 }
 
+type Fields = Record<string, unknown>;
+const fieldsOf = (value: unknown) => (value && typeof value === "object" ? (value as Fields) : {});
+
+export type Shown =
+  | { kind: "text" | "thinking"; text: string }
+  | { kind: "image"; url: unknown }
+  | { kind: "other"; name: string; value: unknown };
+
+const PART_NAMES = new Map([
+  ["input_image", "Image"],
+  ["input_audio", "Audio"],
+  ["audio_url", "Audio"],
+  ["file", "File"],
+  ["input_file", "File"],
+  ["document", "File"],
+  ["video_url", "Video"],
+  ["redacted_thinking", "Redacted thinking"],
+]);
+
+/** What a part of a message's content is. One that we do not know goes by its type. */
+export function readPart(value: unknown): Shown {
+  const part = fieldsOf(value);
+  const type = String(part.type);
+  if (["text", "input_text", "output_text"].includes(type) && typeof part.text === "string") {
+    return { kind: "text", text: part.text };
+  }
+  if (type === "image_url") return { kind: "image", url: fieldsOf(part.image_url).url };
+  const thought = Array.isArray(part.thinking) ? part.thinking.map((p) => fieldsOf(p).text).join("") : part.thinking;
+  if (type === "thinking" && typeof thought === "string" && thought) return { kind: "thinking", text: thought };
+  const file = fieldsOf(part.file).filename ?? part.filename;
+  const name = PART_NAMES.get(type) ?? type;
+  return { kind: "other", name: typeof file === "string" ? `${name} · ${file}` : name, value };
+}
+
+const KNOWN_FIELDS = new Set([
+  "role",
+  "content",
+  "reasoning_content",
+  "name",
+  "tool_call_id",
+  "tool_calls",
+  "function_call",
+  "control_plane_step",
+  "weight",
+  "logprobs",
+]);
+
+/** What a dataset or a provider added to a message, such as audio or signed reasoning. */
+export function otherFields(message: Message): Fields {
+  const { ep_native: native, ...given } = fieldsOf(message);
+  const { fields, parts } = fieldsOf(native);
+  const own = Object.entries(given).filter(([name]) => !KNOWN_FIELDS.has(name));
+  const all = [...own, ...Object.entries({ ...fieldsOf(fields), ...(parts ? { parts } : {}) })];
+  return Object.fromEntries(all.filter(([, value]) => value != null));
+}
+
+const LONGEST_VALUE = 2000;
+
+/** JSON to read, with the ends of very long strings left off, since a file or a sound can take megabytes. */
+export function briefJson(value: unknown): string {
+  const clip = (_: string, item: unknown) =>
+    typeof item === "string" && item.length > LONGEST_VALUE
+      ? `${item.slice(0, LONGEST_VALUE)}… (${item.length - LONGEST_VALUE} more characters)`
+      : item;
+  return JSON.stringify(value, clip, 2);
+}
+
 /** JSON with indentation, or the text as it is. Numbers keep their spelling, which parsing would round. */
 export function prettyJson(text: string): string {
   try {

@@ -3,7 +3,7 @@ import { lazy, type ReactNode, Suspense, useState } from "react";
 import type { Message } from "../api/types";
 import { Boundary } from "../components/States";
 import { asText, plural, score, signed } from "../lib/format";
-import { prettyJson, splitReasoning, type Turn, toTurns } from "../lib/transcript";
+import { briefJson, otherFields, prettyJson, readPart, splitReasoning, type Turn, toTurns } from "../lib/transcript";
 import { Picture } from "./Picture";
 
 const Markdown = lazy(() => import("./Markdown"));
@@ -35,12 +35,32 @@ function Text({ text, style }: { text: string; style: Style }) {
 
 function Content({ content, style }: { content: Message["content"]; style: Style }) {
   if (!Array.isArray(content)) return <Text text={content ?? ""} style={style} />;
-  return content.map((part, index) =>
-    part.type === "text" ? (
-      <Text key={index} text={part.text} style={style} />
-    ) : (
-      <Picture key={index} url={asText(part.image_url.url ?? "")} />
-    ),
+  return content.map((part, index) => <Part key={index} value={part} style={style} />);
+}
+
+function Part({ value, style }: { value: unknown; style: Style }) {
+  const part = readPart(value);
+  switch (part.kind) {
+    case "text":
+      return <Text text={part.text} style={style} />;
+    case "thinking":
+      return <Reasoning text={part.text} style={style} />;
+    case "image":
+      return <Picture url={asText(part.url ?? "")} />;
+    case "other":
+      return (
+        <Fold label={part.name}>
+          <pre>{briefJson(part.value)}</pre>
+        </Fold>
+      );
+  }
+}
+
+function Reasoning({ text, style }: { text: string; style: Style }) {
+  return (
+    <Fold label={`Reasoning · ${plural(text.split(/\s+/).length, "word")}`}>
+      <Text text={text} style={style} />
+    </Fold>
   );
 }
 
@@ -103,6 +123,7 @@ function TurnView({ turn: { message, observed, calls }, plain }: { turn: Turn; p
   const content = inline ? inline.answer : message.content;
   const reasoning = [message.reasoning_content, inline?.reasoning].filter(Boolean).join("\n\n");
   const body = <Content content={content} style={style} />;
+  const others = otherFields(message);
   const long = role === "system" && typeof content === "string" && content.length > LONG_SYSTEM_PROMPT;
   return (
     <article className={`turn ${role === "assistant" || role === "system" ? role : ""}`}>
@@ -114,16 +135,17 @@ function TurnView({ turn: { message, observed, calls }, plain }: { turn: Turn; p
         {step && <StepMarks step={step} />}
       </header>
       <div className="stack">
-        {reasoning && (
-          <Fold label={`Reasoning · ${plural(reasoning.split(/\s+/).length, "word")}`}>
-            <Text text={reasoning} style={style} />
-          </Fold>
-        )}
+        {reasoning && <Reasoning text={reasoning} style={style} />}
         {long ? <Fold label={content.slice(0, 200)}>{body}</Fold> : body}
         {!content?.length && calls.length === 0 && <span className="faint">No text</span>}
         {calls.map((call, index) => (
           <Call key={index} {...call} />
         ))}
+        {Object.keys(others).length > 0 && (
+          <Fold label={`Other fields · ${Object.keys(others).join(", ")}`} aside>
+            <pre>{briefJson(others)}</pre>
+          </Fold>
+        )}
         {step && (step.action ?? step.observation ?? step.info) != null && (
           <Fold label="Action and observation" aside>
             <pre>{asText({ action: step.action, observation: step.observation, info: step.info ?? undefined })}</pre>
