@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from eval_protocol.dataset_logger._snapshot import Progress, Snapshot
+from eval_protocol.dataset_logger._progress import Progress
+from eval_protocol.dataset_logger._snapshot import Snapshot
 from eval_protocol.models import Experiment
 
 Write = Snapshot | Experiment | tuple[str, Progress]
@@ -31,8 +32,9 @@ class Batch:
             rollout_id, progress = write
             earlier = self.progress.setdefault(rollout_id, progress)
             earlier.messages.update(progress.messages)
-            earlier.growth = progress.growth
-            self.size += sum(map(len, progress.messages.values()))
+            earlier.calls.update(progress.calls)
+            earlier.growth, earlier.spending = progress.growth, progress.spending
+            self.size += sum(map(len, progress.messages.values())) + sum(map(len, progress.calls.values()))
         else:
             self.experiments[write.experiment_id] = write
 

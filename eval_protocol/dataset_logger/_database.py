@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from eval_protocol.dataset_logger import _schema, _sql, _upstream
+from eval_protocol.dataset_logger import _migrations, _schema, _sql, _upstream
 from eval_protocol.dataset_logger._sql import ELSEWHERE, Connection
 from eval_protocol.exceptions import StoreError
 
@@ -17,10 +17,11 @@ _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE
 class Handle:
     """A connection that threads take in turns. It opens when it is needed, so it can be closed at any time."""
 
-    def __init__(self, path: Path, *, writes: bool) -> None:
+    def __init__(self, path: Path, *, writes: bool, migrates: bool = True) -> None:
         self.lock = threading.RLock()
         self._path = path
         self._writes = writes
+        self._migrates = migrates
         self._connection: Connection | None = None
         self._inode: int | None = None
 
@@ -30,7 +31,7 @@ class Handle:
             # Rows written to a file that has been deleted or replaced would be lost without a word.
             if self._connection is None or self._inode != _inode(self._path):
                 self.close()
-                self._connection = open_store(self._path, writes=self._writes)
+                self._connection = open_store(self._path, writes=self._writes, migrates=self._migrates)
                 # A connection that takes the file for frozen would never see it change, so it serves only once.
                 self._inode = -1 if self._connection.frozen else _inode(self._path)
             with self._connection.transaction("IMMEDIATE" if self._writes else "DEFERRED"):
@@ -43,7 +44,7 @@ class Handle:
                 self._connection = None
 
 
-def open_store(path: Path, *, writes: bool) -> Connection:
+def open_store(path: Path, *, writes: bool, migrates: bool = True) -> Connection:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as on_failure:
@@ -53,6 +54,10 @@ def open_store(path: Path, *, writes: bool) -> Connection:
             ready = _is_ready(db, path)
         if not ready:
             _create(db, path)
+        if migrates:
+            _migrations.migrate(db, path)
+        else:
+            _migrations.read_as_it_is(db)
         if not writes:
             db.execute("PRAGMA query_only = ON")
         on_failure.pop_all()
@@ -69,9 +74,9 @@ def _is_ready(db: Connection, path: Path) -> bool:
         if tables and tables.isdisjoint(_upstream.TABLES):
             raise StoreError(f"{path} is another program's database, and was left as it is. Please {ELSEWHERE}.")
         return False
-    if (version := db.value("PRAGMA user_version")) != _schema.VERSION:
+    if not 1 <= (version := db.value("PRAGMA user_version")) <= _schema.VERSION:
         raise StoreError(
-            f"The store {path} has format version {version}, and this release reads version {_schema.VERSION}. "
+            f"The store {path} has format version {version}, and this release reads versions 1 to {_schema.VERSION}. "
             f"It was left as it is. Upgrade Eval Protocol, or {ELSEWHERE}."
         )
     return True
@@ -79,6 +84,22 @@ def _is_ready(db: Connection, path: Path) -> bool:
 
 def _create(db: Connection, path: Path) -> None:
     _switch_to_wal(db)
+    log = Path(f"{path}-wal")
+    while True:
+        before = _size(log)
+        try:
+            return _create_tables(db, path)
+        except sqlite3.OperationalError as error:
+            # Copying a database of eval-protocol 0.3 is one long transaction, which is waited for while it advances.
+            if _sql.error_code(error) != sqlite3.SQLITE_BUSY or _size(log) == before:
+                raise
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _create_tables(db: Connection, path: Path) -> None:
     with db.transaction("IMMEDIATE"):
         if _is_ready(db, path):  # Another process came first.
             return

@@ -5,13 +5,20 @@ from collections import Counter, defaultdict
 
 from eval_protocol.dataset_logger._process import DEATH, is_dead
 from eval_protocol.dataset_logger._sql import Connection
-from eval_protocol.models import MetricSummary, Summary
+from eval_protocol.dataset_logger._stored_rows import readable_rows
+from eval_protocol.models import MetricSummary, Spent, Summary, add_spending, note_spending, spending_of
 
 _Scores = dict[object, list[float]]
 
 _MOST_CAUSES = 20
 _CHANGED_SINCE = """SELECT (SELECT change > ?1 FROM experiments WHERE experiment_id = ?2) IS NOT 0
     OR EXISTS (SELECT 1 FROM rollouts INDEXED BY rollouts_by_change WHERE change > ?1 AND experiment_id = ?2)"""
+# As `Spent.plus`: one unknown number of calls, or cost, makes its total unknown.
+_SPENDING = """SELECT role, iif(count(calls) = count(*), sum(calls), NULL), total(tokens) / (count(tokens) > 0),
+        iif(count(cost) = count(*), total(cost), NULL)
+    FROM (SELECT s.key AS role, json_extract(s.value, '$[0]') AS calls, json_extract(s.value, '$[1]') AS tokens,
+        json_extract(s.value, '$[2]') AS cost FROM rollouts, json_each(spending) s WHERE experiment_id = ?)
+    GROUP BY role"""
 
 
 class Figures:
@@ -43,13 +50,6 @@ def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counte
         outcomes[outcome] += count
         if cause is not None:
             causes[cause] += count
-    truncated, tokens, cost = db.execute(
-        # One row of unknown cost makes the total unknown.
-        """SELECT total(truncated), total(total_tokens) / (count(total_tokens) > 0),
-            CASE WHEN total(cost_dollars IS NULL AND total_tokens IS NOT NULL) = 0 THEN sum(cost_dollars) END
-        FROM rollouts WHERE experiment_id = ?""",
-        (key,),
-    ).fetchone()
     scores, metrics = _scores_by_question(db, key)
     summary = Summary(
         questions=len(scores),
@@ -57,11 +57,10 @@ def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counte
         errors=outcomes["error"],
         invalid=outcomes["invalid"],
         aborted=outcomes["aborted"],
-        truncated=int(truncated),
-        total_tokens=None if tokens is None else int(tokens),
-        cost_dollars=cost,
+        truncated=int(db.value("SELECT total(truncated) FROM rollouts WHERE experiment_id = ?", key)),
         causes=dict(causes.most_common(_MOST_CAUSES)),
     )
+    note_spending(summary, _spending(db, key))
     if scores:
         estimate = stats.estimate(scores.values())
         summary.score, summary.standard_error = estimate.mean, estimate.standard_error
@@ -73,6 +72,18 @@ def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counte
         estimate = stats.estimate(by_question.values())
         summary.metrics[name] = MetricSummary(mean=estimate.mean, ci_low=estimate.ci_low, ci_high=estimate.ci_high)
     return summary, outcomes
+
+
+def _spending(db: Connection, key: str) -> dict[str, Spent]:
+    total = {}
+    if db.has_spending:
+        for role, calls, tokens, cost in db.execute(_SPENDING, (key,)):
+            total[role] = Spent(calls, None if tokens is None else int(tokens), cost)
+    # What a writer of version 1 has stored, and nobody has brought up to date, is added up the slow way.
+    query = f"SELECT id FROM rollouts WHERE experiment_id = ? {'AND spending IS NULL' * db.has_spending}"
+    for _, _, row in readable_rows(db, [number for (number,) in db.execute(query, (key,))]):
+        add_spending(total, spending_of(row))
+    return total
 
 
 def _scores_by_question(db: Connection, key: str) -> tuple[_Scores, dict[str, _Scores]]:

@@ -37,6 +37,12 @@ def is_dead(name: str | None) -> bool:
     return state == "Z" or bool(start and started and start != started)
 
 
+def lives_here(name: str) -> bool:
+    """Whether it is known to be another process that still runs on this machine."""
+    here = os.name == "posix" and name.rsplit(" ", 2)[0] == socket.gethostname()
+    return here and name != _own_name(os.getpid()) and not is_dead(name)
+
+
 def _state_and_start(pid: int) -> tuple[str, str]:
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()

@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 
 from eval_protocol.dataset_logger._figures import Figures
 from eval_protocol.dataset_logger._process import DEATH, is_dead
-from eval_protocol.dataset_logger._repair import parse_row
 from eval_protocol.dataset_logger._sql import Connection
-from eval_protocol.exceptions import StoreError
-from eval_protocol.models import EvaluationRow, Experiment, Message, Status
-
-_CHOSEN = "FROM json_each(?) chosen CROSS JOIN rollouts r ON r.id = chosen.value"
+from eval_protocol.dataset_logger._stored_rows import CHOSEN, stored_rows
+from eval_protocol.models import EvaluationRow, Experiment
 
 
 class RowScore(NamedTuple):
@@ -36,7 +33,7 @@ class Changes(NamedTuple):
 
     cursor: int
     rollouts: list[dict[str, Any]]
-    """The columns of the `rollouts` table."""
+    """The columns of the `rollouts` table, and under `label` "pass", "fail" or None."""
     experiments: list[Experiment]
     deleted: list[tuple[str, str | None]]
     """Pairs of experiment id and rollout id. With no rollout id, the experiment went with all its rows."""
@@ -63,7 +60,7 @@ def _experiment(
 
 def read_scores(db: Connection, keys: Sequence[int]) -> list[RowScore]:
     query = f"""SELECT process, rollout_id, row_id, nullif(row_index, -1), nullif(run_index, -1), outcome, score,
-        truncated, question, answer, expected, coalesce(cause, reason) {_CHOSEN}"""
+        truncated, question, answer, expected, coalesce(cause, reason) {CHOSEN}"""
     scores = []
     for process, *fields in db.execute(query, (json.dumps(keys),)):
         fields[6] = bool(fields[6])
@@ -73,19 +70,9 @@ def read_scores(db: Connection, keys: Sequence[int]) -> list[RowScore]:
 
 
 def read_rows(db: Connection, keys: Sequence[int]) -> list[EvaluationRow]:
-    query = f"""SELECT r.id, rollout_id, experiment_id, outcome, process, message_count, data
-        {_CHOSEN} CROSS JOIN rollout_data d ON d.id = r.id"""
     records: dict[str, Experiment | None] = {}
     rows = []
-    for key, rollout_id, experiment_id, outcome, process, count, data in db.execute(query, (json.dumps(keys),)):
-        try:
-            row = parse_row(data)
-        except ValueError as error:
-            raise StoreError(f"The stored rollout {rollout_id} is not a valid row: {error}") from error
-        if outcome in ("running", "aborted") and row.get_outcome() == "running":
-            _add_progress(db, key, row, count)
-            if outcome == "aborted" or is_dead(process):
-                _abort(row)
+    for experiment_id, row in stored_rows(db, keys):
         if experiment_id not in records:
             record = db.value("SELECT data FROM experiments WHERE experiment_id = ? AND NOT implicit", experiment_id)
             records[experiment_id] = record and Experiment.from_json(record)
@@ -93,21 +80,6 @@ def read_rows(db: Connection, keys: Sequence[int]) -> list[EvaluationRow]:
             _add_aggregates(row, experiment)
         rows.append(row)
     return rows
-
-
-def _add_progress(db: Connection, key: int, row: EvaluationRow, count: int) -> None:
-    query = "SELECT position, message FROM rollout_progress WHERE id = ? AND position < ? ORDER BY position"
-    for position, message in db.execute(query, (key, count)):
-        row.messages[position : position + 1] = [Message.from_json(message)]
-    del row.messages[count:]
-
-
-def _abort(row: EvaluationRow) -> None:
-    # A rollout that finished and only waited for its scorer keeps its status, so that it need not be paid for again.
-    if row.eval_metadata:
-        row.eval_metadata.status = Status.aborted(DEATH)
-    if row.rollout_status.is_running() or not row.eval_metadata:
-        row.rollout_status = Status.aborted(DEATH)
 
 
 def _add_aggregates(row: EvaluationRow, experiment: Experiment) -> None:
@@ -122,7 +94,8 @@ def _add_aggregates(row: EvaluationRow, experiment: Experiment) -> None:
 
 
 def read_changes(db: Connection, figures: Figures, cursor: int, limit: int) -> Changes:
-    found = db.execute("SELECT * FROM rollouts WHERE change > ? ORDER BY change LIMIT ?", (cursor, limit))
+    label = "(SELECT iif(passed, 'pass', 'fail') FROM labels l WHERE l.id = r.id) AS label"
+    found = db.execute(f"SELECT *, {label} FROM rollouts r WHERE change > ? ORDER BY change LIMIT ?", (cursor, limit))
     names = [column[0] for column in found.description]
     rollouts = [dict(zip(names, record, strict=True)) for record in found]
     end = rollouts[-1]["change"] if len(rollouts) == limit else db.value("SELECT last_change FROM counter")

@@ -5,9 +5,12 @@ are seconds since the epoch. Text columns are previews that are safe to bind; th
 """
 
 APPLICATION_ID = int.from_bytes(b"EvPr")
-VERSION = 1
+VERSION = 2
 
-STATEMENTS = (
+PROCESSES = """SELECT process FROM rollouts WHERE process IS NOT NULL
+    UNION SELECT process FROM experiments WHERE process IS NOT NULL"""
+
+_VERSION_1 = (
     "CREATE TABLE counter (last_change INTEGER NOT NULL)",
     "INSERT INTO counter VALUES (0)",
     """CREATE TABLE experiments (
@@ -85,5 +88,62 @@ STATEMENTS = (
     # A NULL rollout_id stands for the experiment with all its rows.
     "CREATE TABLE deletions (change INTEGER PRIMARY KEY, experiment_id TEXT NOT NULL, rollout_id TEXT)",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
 )
+
+_CALL_COLUMNS = {
+    "role": "coalesce({}, 'policy')",
+    **dict.fromkeys(("model", "parent", "finish_reason", "started_at", "duration_seconds"), "{}"),
+    **dict.fromkeys(("cached", "scoring", "discarded"), "coalesce({}, 0)"),
+    **dict.fromkeys(("usage.prompt_tokens", "usage.completion_tokens", "usage.total_tokens"), "{}"),
+}
+
+
+def _call_columns(call: str) -> str:
+    columns = [
+        form.format(f"json_extract({call}, '$.{path}')") + f" AS {path.rpartition('.')[2]}"
+        for path, form in _CALL_COLUMNS.items()
+    ]
+    return ", ".join([*columns, f"json_extract({call}, '$.cost.total_cost_dollar') AS cost_dollars"])
+
+
+ADDED_TABLES = (
+    # The calls that a running row has gained since it was last written whole.
+    """TABLE rollout_progress_calls (
+        id INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        data TEXT NOT NULL,         -- the CallDelta, as JSON
+        PRIMARY KEY (id, position)
+    )""",
+    # A view, since the row's JSON has its calls already: it costs a write nothing, and cannot disagree with the row.
+    f"""VIEW calls AS
+        SELECT r.id, r.rollout_id, r.experiment_id, c.key AS position, {_call_columns("c.value")}
+        FROM rollouts r CROSS JOIN rollout_data d ON d.id = r.id
+            CROSS JOIN json_each(d.data, '$.execution_metadata.calls') c WHERE c.type = 'object'
+        UNION ALL SELECT r.id, r.rollout_id, r.experiment_id, c.position, {_call_columns("c.data")}
+        FROM rollout_progress_calls c JOIN rollouts r ON r.id = c.id""",
+    """TABLE labels (
+        id INTEGER PRIMARY KEY,     -- rollouts.id
+        passed INTEGER NOT NULL,
+        note TEXT NOT NULL,
+        labelled_at REAL NOT NULL,
+        drawn_at_random INTEGER NOT NULL,
+        source TEXT NOT NULL
+    )""",
+)
+
+OUTDATED = "spending IS NULL AND process IS NULL"
+"""Rows that have ended, and that were last written in version 1."""
+
+ADDED_IN_VERSION_2 = (
+    # {role: [calls, total tokens, dollars]}, as JSON. Writers of version 1 name their columns, and so leave it NULL.
+    "ALTER TABLE rollouts ADD COLUMN spending TEXT",
+    f"CREATE INDEX rollouts_outdated ON rollouts (id) WHERE {OUTDATED}",
+    *(f"CREATE {definition}" for definition in ADDED_TABLES),
+    # It serves writers of version 1 too. REPLACE does not fire it.
+    """CREATE TRIGGER rollouts_deleted AFTER DELETE ON rollouts BEGIN
+        DELETE FROM labels WHERE id = old.id;
+        DELETE FROM rollout_progress_calls WHERE id = old.id;
+    END""",
+)
+
+STATEMENTS = (*_VERSION_1, *ADDED_IN_VERSION_2, f"PRAGMA user_version = {VERSION}")

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import re
 
-from eval_protocol.dataset_logger._snapshot import bindable
+from eval_protocol.dataset_logger._snapshot import bindable, spelt_out
 
 _TERM = re.compile(r'"([^"]*)"|(\S+)')
 
@@ -24,7 +24,9 @@ def search_query(text: str, experiment_id: str | None = None) -> str | None:
     for phrase, word in _TERM.findall(bindable(text.replace("\0", " "))):
         if any(character.isalnum() for character in phrase or word):
             quoted = (phrase or word).replace('"', " ")
-            terms.append(f'text: "{quoted}"' + ("*" if word.endswith("*") else ""))
+            star = "*" if word.endswith("*") else ""
+            forms = [f'text: "{form}"{star}' for form in dict.fromkeys([quoted, spelt_out(quoted)])]
+            terms.append(f"({' OR '.join(forms)})" if len(forms) > 1 else forms[0])
     if terms and experiment_id is not None:
         terms.append(f'experiment: "{experiment_token(bindable(experiment_id))}"')
     return " AND ".join(terms) or None

@@ -2,14 +2,21 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eval_protocol._secrets import redact, scrub
-from eval_protocol.models import EvalMetadata, EvaluateResult, EvaluationRow, Message
+from eval_protocol.models import EvalMetadata, EvaluateResult, EvaluationRow, Message, Spent, dump_json, spending_of
 
 PREVIEW_CHARS = 200
 SEARCHED_CHARS = 1_000_000
+
+# Scripts whose words are not set apart by spaces: Thai, Lao, Burmese, Khmer, kana, Han, and Hangul with its particles.
+_UNSPACED = (
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U0003ffff])"
+)
 
 
 class Columns(NamedTuple):
@@ -25,7 +32,6 @@ class Columns(NamedTuple):
     outcome: str
     score: float | None
     truncated: bool
-    cost_dollars: float | None
     duration_seconds: float | None
     step: int | None
     group_id: str | None
@@ -46,6 +52,7 @@ class Growth(NamedTuple):
     prompt_tokens: int | None
     completion_tokens: int | None
     total_tokens: int | None
+    cost_dollars: float | None
     answer: str
 
 
@@ -55,6 +62,9 @@ class Snapshot:
     experiment_id: str | None
     columns: Columns
     growth: Growth
+    spending: dict[str, Spent]
+    playing: bool
+    """It runs, and is not merely waiting for its score."""
     data: str
     text: str | None
     """What search finds. None while the row runs."""
@@ -65,12 +75,6 @@ class Snapshot:
     completion_params: dict[str, Any]
     updated_at: float | None = None
     """Set only for rows that keep the time of an earlier write."""
-
-
-@dataclass(slots=True)
-class Progress:
-    messages: dict[int, str]
-    growth: Growth
 
 
 def take_snapshot(row: EvaluationRow) -> Snapshot:
@@ -93,22 +97,16 @@ def _snapshot(row: EvaluationRow) -> Snapshot:
         rollout_id=bindable(execution.rollout_id),
         experiment_id=_name(execution.experiment_id),
         columns=columns,
-        growth=_growth(row, _count_turns(row.messages)),
+        growth=growth_of(row, count_turns(row.messages)),
+        spending=spending_of(row),
+        playing=columns.outcome == "running" and row.rollout_status.is_running(),
         data=row.to_json(),
-        text=None if columns.outcome == "running" else _searched_text(row, columns),
+        text=None if columns.outcome == "running" else searched_text(row),
         from_an_eval=row.eval_metadata is not None and "experiment_id" in execution.model_fields_set,
         pid=row.pid,
         eval_metadata=row.eval_metadata,
         completion_params=params,
     )
-
-
-def take_progress(row: EvaluationRow, first_new_message: int, earlier: Growth) -> Progress:
-    new = row.messages[first_new_message:]
-    # Counting on from the last time keeps a turn's cost the same however long the episode is.
-    follows = earlier.message_count == first_new_message
-    turns = earlier.turns + _count_turns(new) if follows else _count_turns(row.messages)
-    return Progress({at: message.to_json() for at, message in enumerate(new, first_new_message)}, _growth(row, turns))
 
 
 def bindable(value: object) -> str:
@@ -128,7 +126,7 @@ def _redacted(row: EvaluationRow, params: dict[str, Any]) -> EvaluationRow:
 
 def _columns(row: EvaluationRow, model: object) -> Columns:
     execution, result = row.execution_metadata, row.evaluation_result
-    training, cost = execution.training, execution.cost_metrics
+    training = execution.training
     outcome = row.get_outcome()
     scored = result if outcome == "scored" else None
     duration = execution.rollout_duration_seconds
@@ -143,7 +141,6 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
         outcome,
         float(scored.score) if scored else None,
         bool(row.is_truncated()),
-        _real(cost.total_cost_dollar) if cost else None,
         _real(execution.duration_seconds if duration is None else duration),
         _integer(training.step) if training else None,
         _name(training.group_id) if training else None,
@@ -157,17 +154,24 @@ def _columns(row: EvaluationRow, model: object) -> Columns:
     )
 
 
-def _count_turns(messages: list[Message]) -> int:
+def count_turns(messages: list[Message]) -> int:
     return [message.role for message in messages].count("assistant")
 
 
-def _growth(row: EvaluationRow, turns: int) -> Growth:
+def growth_of(row: EvaluationRow, turns: int) -> Growth:
     reply = row.last_assistant_message() if turns else None
     answer = bindable((reply.answer or _calls_text(reply))[:PREVIEW_CHARS]) if reply else ""
-    if (usage := row.execution_metadata.usage) is None:
-        return Growth(len(row.messages), turns, None, None, None, answer)
+    usage, cost = row.execution_metadata.usage, row.execution_metadata.cost_metrics
+    dollars = _real(cost.total_cost_dollar) if cost else None
+    if usage is None:
+        return Growth(len(row.messages), turns, None, None, None, dollars, answer)
     tokens = _integer(usage.prompt_tokens), _integer(usage.completion_tokens), _integer(usage.total_tokens)
-    return Growth(len(row.messages), turns, *tokens, answer)
+    return Growth(len(row.messages), turns, *tokens, dollars, answer)
+
+
+def spending_json(spending: dict[str, Spent]) -> str:
+    known = {bindable(role): (calls, _integer(tokens), _real(cost)) for role, (calls, tokens, cost) in spending.items()}
+    return dump_json(known)
 
 
 def _calls_text(message: Message) -> str:
@@ -179,14 +183,22 @@ def valid_metrics(result: EvaluateResult) -> dict[str, float]:
     return {bindable(name): score for name, score in valid.items() if math.isfinite(score)}
 
 
-def _searched_text(row: EvaluationRow, columns: Columns) -> str:
+def searched_text(row: EvaluationRow) -> str:
     parts = [_message_text(message) for message in row.messages]
-    reason = row.evaluation_result.reason if row.evaluation_result else None
-    parts += [str(part) for part in (columns.expected, reason, columns.cause) if part]
-    text = "\n".join(parts)
+    result = row.evaluation_result
+    reasons = [result.reason, *(metric.reason for metric in result.metrics.values())] if result else []
+    others = (_text(row.ground_truth), *reasons, row.get_unscored_cause(), row.input_metadata.row_id)
+    text = "\n".join(parts + [str(part) for part in others if part])
     if len(text) > SEARCHED_CHARS:
         text = f"{text[: SEARCHED_CHARS // 2]}\n{text[-SEARCHED_CHARS // 2 :]}"
+    if not text.isascii():
+        text = "\n".join([text, *(spelt for line in text.split("\n") if (spelt := spelt_out(line)) != line)])
     return bindable(text.replace("\0", " "))
+
+
+def spelt_out(text: str) -> str:
+    """With each character of an unspaced script as a word, so that any stretch of them can be found as a phrase."""
+    return text if text.isascii() else " ".join(re.split(_UNSPACED, text))
 
 
 def _message_text(message: Message) -> str:
@@ -196,12 +208,15 @@ def _message_text(message: Message) -> str:
     return "\n".join([message.reasoning_content or "", message.text, *calls])
 
 
-def _preview(value: object) -> str | None:
-    if value is None:
-        return None
+def _text(value: object) -> str | None:
     if isinstance(value, dict | list):
-        value = json.dumps(value, ensure_ascii=False, default=repr, skipkeys=True)
-    return bindable(str(value)[:PREVIEW_CHARS])
+        return json.dumps(value, ensure_ascii=False, default=repr, skipkeys=True)
+    return None if value is None else str(value)
+
+
+def _preview(value: object) -> str | None:
+    text = _text(value)
+    return text and bindable(text[:PREVIEW_CHARS])
 
 
 def _name(value: object) -> str | None:

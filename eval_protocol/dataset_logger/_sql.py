@@ -13,6 +13,7 @@ from eval_protocol.exceptions import StoreError
 
 BUSY_SECONDS = 30.0
 ELSEWHERE = "choose another file with --ep-db or EP_DB_PATH"
+AMONG = "IN (SELECT value FROM json_each(?))"
 
 _log = logging.getLogger("eval_protocol.dataset_logger")
 _ROWS_PER_INSERT = 250
@@ -20,6 +21,8 @@ _ROWS_PER_INSERT = 250
 
 class Connection(sqlite3.Connection):
     frozen = False
+    has_spending = True
+    """False for a store of version 1 that is read as it is."""
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
         _log.debug("%.1000s", sql)

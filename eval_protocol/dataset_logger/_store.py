@@ -6,7 +6,7 @@ import re
 import socket
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,9 @@ from eval_protocol._secrets import redact
 from eval_protocol.dataset_logger._batch import Batch
 from eval_protocol.dataset_logger._database import Handle, open_store
 from eval_protocol.dataset_logger._figures import Figures
+from eval_protocol.dataset_logger._labels import Label, read_labels
 from eval_protocol.dataset_logger._process import is_dead
+from eval_protocol.dataset_logger._progress import Follower
 from eval_protocol.dataset_logger._reading import (
     Changes,
     RowScore,
@@ -24,7 +26,8 @@ from eval_protocol.dataset_logger._reading import (
     read_rows,
     read_scores,
 )
-from eval_protocol.dataset_logger._snapshot import Growth, bindable, take_progress, take_snapshot
+from eval_protocol.dataset_logger._schema import PROCESSES
+from eval_protocol.dataset_logger._snapshot import bindable, take_snapshot
 from eval_protocol.dataset_logger._sql import Connection, explained
 from eval_protocol.dataset_logger._transaction import Transaction
 from eval_protocol.dataset_logger._writer import Writer
@@ -46,14 +49,16 @@ class SqliteEvaluationRowStore:
     `auto_repair` is accepted for existing code. Whatever its value, a corrupt file is refused and left as it is.
     """
 
+    _migrates = True
+
     def __init__(self, db_path: str | os.PathLike[str], auto_repair: bool = True) -> None:
         self._db_path = os.fspath(db_path)
         self._path = Path(db_path).expanduser().resolve()
         self._writing = Handle(self._path, writes=True)
-        self._reading = Handle(self._path, writes=False)
+        self._reading = Handle(self._path, writes=False, migrates=self._migrates)
         self._writer = Writer(self._writing, self._reading)
         self._figures = Figures()
-        self._growing: dict[str, Growth] = {}
+        self._growing: dict[str, Follower] = {}
         with self._reading.transaction():
             pass
 
@@ -68,17 +73,15 @@ class SqliteEvaluationRowStore:
         self._writer.add(snapshot)
 
     def log_progress(self, row: EvaluationRow, first_new_message: int) -> None:
-        """Queue only a running row's messages from this index on."""
+        """Queue only a running row's messages from this index on, and the calls that it has gained."""
         key = bindable(row.execution_metadata.rollout_id)
-        if (earlier := self._growing.get(key)) and first_new_message > 0:
-            progress = take_progress(row, first_new_message, earlier)
-            self._writer.add((key, progress))
-            self._growing[key] = progress.growth
+        if (follower := self._growing.get(key)) and follower.can_follow(row, first_new_message):
+            self._writer.add((key, follower.take(row, first_new_message)))
         else:
             # The first call writes the row whole, so that there is always something to append to.
             snapshot = take_snapshot(row)
             self._writer.add(snapshot)
-            self._growing[key] = snapshot.growth
+            self._growing[key] = Follower(row, snapshot.growth)
 
     def log_experiment(self, experiment: Experiment) -> None:
         self._writer.add(_safe_copy(experiment))
@@ -169,13 +172,12 @@ class SqliteEvaluationRowStore:
         """A new read-only connection for your own SQL, which you close."""
         self.flush()
         with explained(self.db_path):
-            return open_store(self._path, writes=False)
+            return open_store(self._path, writes=False, migrates=self._migrates)
 
     def mark_aborted(self) -> int:
         """Write down what dead processes left running, so that SQL and the feed show it too. Returns how many."""
-        running = "SELECT process FROM {} WHERE process IS NOT NULL"
         with self._read() as db:
-            processes = db.execute(f"{running.format('rollouts')} UNION {running.format('experiments')}").fetchall()
+            processes = db.execute(PROCESSES).fetchall()
         if not (dead := [process for (process,) in processes if is_dead(process)]):
             return 0
         with self._write() as db:
@@ -243,6 +245,18 @@ def claim_experiment(store: SqliteEvaluationRowStore, experiment: Experiment, se
             Transaction(db).write(Batch(experiments={experiment.experiment_id: claimed}), "")
             return
     raise ConfigurationError(f"Run {experiment.experiment_id} cannot be resumed: {obstacle}.")
+
+
+def set_labels(store: SqliteEvaluationRowStore, labels: Mapping[str, Label | None]) -> None:
+    """Label rollouts by their ids, all or none, and commit. None removes a label."""
+    with store._write() as db:
+        Transaction(db).label(labels)
+
+
+def labels_of(store: SqliteEvaluationRowStore, experiment_id: str) -> dict[str, Label]:
+    """An experiment's labels, by rollout id."""
+    with store._read() as db:
+        return read_labels(db, "experiment_id = ?", bindable(experiment_id))
 
 
 def _safe_copy(experiment: Experiment) -> Experiment:

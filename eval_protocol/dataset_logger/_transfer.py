@@ -1,6 +1,7 @@
 """Whole runs, out of one store and into another.
 
-In JSONL every line is a row, so an export is also a dataset. A run's first row carries its record as one more key.
+In JSONL every line is a row, so an export is also a dataset. A run's first row carries its record as one more key,
+and a labelled row its label.
 """
 
 import codecs
@@ -21,17 +22,18 @@ from eval_protocol.dataset_logger import _upstream
 from eval_protocol.dataset_logger._batch import Batch
 from eval_protocol.dataset_logger._database import Handle, holds_a_store
 from eval_protocol.dataset_logger._implicit import SHARED_PREFIX
+from eval_protocol.dataset_logger._labels import Label, is_stored_attempt, read_labels
 from eval_protocol.dataset_logger._snapshot import Snapshot, bindable, take_snapshot
-from eval_protocol.dataset_logger._sql import Connection, connect, explained
-from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
+from eval_protocol.dataset_logger._sql import AMONG, Connection, connect, explained
+from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore, labels_of
 from eval_protocol.dataset_logger._transaction import Transaction
 from eval_protocol.exceptions import DatasetError
 from eval_protocol.models import EvaluationRow, Experiment
 
 _RUN_KEY = "ep_run"
+_LABEL_KEY = "ep_label"
 _ACCEPTED = "`ep import` reads the output of `ep export --format jsonl`, a store, or eval-protocol 0.3's logs.db."
 _COMPLETENESS = {"running": 0, "aborted": 0, "error": 1, "invalid": 1, "scored": 2}
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 @dataclass
@@ -48,6 +50,18 @@ class _Entry(NamedTuple):
     row: Snapshot
     origin: str
     record: Experiment | None = None
+    label: Label | None = None
+
+
+class _ExportedLabel(Label):
+    rollout_id: str
+    """When an export serves as a dataset, new rollouts carry the key along, and the label is not theirs."""
+
+
+class _Source(SqliteEvaluationRowStore):
+    """A store that is imported stays in the format that it has."""
+
+    _migrates = False
 
 
 def export_run(store: SqliteEvaluationRowStore, experiment: Experiment) -> Iterator[str]:
@@ -57,9 +71,15 @@ def export_run(store: SqliteEvaluationRowStore, experiment: Experiment) -> Itera
         recorded = db.execute(query, (bindable(experiment.experiment_id),)).fetchone()
     # An implicit experiment is made again from its rows, so its id is enough.
     run = recorded[0] if recorded else json.dumps(experiment.experiment_id)
+    labels = labels_of(store, experiment.experiment_id)
     for number, row in enumerate(store.iter_rows(experiment.experiment_id)):
-        line = row.to_json(exclude={_RUN_KEY})
-        yield f"{line}\n" if number else f'{line[:-1]},"{_RUN_KEY}":{run}}}\n'
+        added = "" if number else f',"{_RUN_KEY}":{run}'
+        rollout_id = row.execution_metadata.rollout_id or ""
+        if label := labels.get(bindable(rollout_id)):
+            added += f',"{_LABEL_KEY}":{_ExportedLabel(**dict(label), rollout_id=rollout_id).to_json()}'
+        for key in (_RUN_KEY, _LABEL_KEY):
+            (row.model_extra or {}).pop(key, None)
+        yield f"{row.to_json()[:-1]}{added}}}\n"
 
 
 def import_file(store: SqliteEvaluationRowStore, path: str | Path) -> Imported:
@@ -80,17 +100,18 @@ def import_file(store: SqliteEvaluationRowStore, path: str | Path) -> Imported:
                 records += [entry.record for entry in chunk if entry.record]
                 with handle.transaction() as db:
                     changed |= dict.fromkeys(_add_rows(db, [entry.row for entry in chunk], origin, result))
+                    _add_labels(db, chunk)
         with handle.transaction() as db:
             restored = {record.experiment_id: record for record in records if _may_restore(db, record, changed)}
             Transaction(db).write(Batch(experiments=restored), "")
-            query = f"SELECT experiment_id FROM experiments WHERE experiment_id {_AMONG} ORDER BY created_at"
+            query = f"SELECT experiment_id FROM experiments WHERE experiment_id {AMONG} ORDER BY created_at"
             result.experiment_ids = [key for (key,) in db.execute(query, (json.dumps([*changed, *restored]),))]
     return result
 
 
 def _add_rows(db: Connection, rows: list[Snapshot], origin: str, result: Imported) -> list[str]:
     """Returns the experiments that gained rows."""
-    query = f"SELECT rollout_id, outcome FROM rollouts WHERE rollout_id {_AMONG}"
+    query = f"SELECT rollout_id, outcome FROM rollouts WHERE rollout_id {AMONG}"
     outcomes = dict(db.execute(query, (json.dumps([row.rollout_id for row in rows]),)))
     batch = Batch()
     for row in rows:
@@ -100,8 +121,16 @@ def _add_rows(db: Connection, rows: list[Snapshot], origin: str, result: Importe
     Transaction(db).write(batch, origin)
     result.added += len(batch.rows)
     result.kept += len(rows) - len(batch.rows)
-    query = f"SELECT DISTINCT experiment_id FROM rollouts WHERE rollout_id {_AMONG}"
+    query = f"SELECT DISTINCT experiment_id FROM rollouts WHERE rollout_id {AMONG}"
     return [key for (key,) in db.execute(query, (json.dumps(list(batch.rows)),))]
+
+
+def _add_labels(db: Connection, entries: list[_Entry]) -> None:
+    """Of two labels on one attempt, the later stands."""
+    offered = {row.rollout_id: label for row, _, _, label in entries if label and is_stored_attempt(db, row)}
+    stored = read_labels(db, f"rollout_id {AMONG}", json.dumps(list(offered)))
+    later = {key: new for key, new in offered.items() if key not in stored or stored[key].labelled_at < new.labelled_at}
+    Transaction(db).label(later)
 
 
 def _may_restore(db: Connection, record: Experiment, changed: dict[str, None]) -> bool:
@@ -137,7 +166,7 @@ def _database_entries(path: Path, unreadable: list[str]) -> Iterator[_Entry]:
         if _upstream.has_rows(db) and not ours:
             yield from (_Entry(row, str(path)) for row in _upstream.read_snapshots(db, unreadable))
     if ours:
-        with closing(SqliteEvaluationRowStore(path)) as other:
+        with closing(_Source(path)) as other:
             runs = other.list_experiments()[::-1]
             yield from _line_entries((line for run in runs for line in export_run(other, run)), path)
 
@@ -148,7 +177,7 @@ def _line_entries(lines: Iterator[str], path: Path) -> Iterator[_Entry]:
         if not line.strip():
             continue
         try:
-            row, run = _parse(line)
+            row, run, label = _parse(line)
         except (ValueError, RecursionError) as error:
             raise DatasetError(f"{path}, line {number}: {_fault(error)}. Nothing was imported. {_ACCEPTED}") from error
         if run is not None:
@@ -156,10 +185,10 @@ def _line_entries(lines: Iterator[str], path: Path) -> Iterator[_Entry]:
         # The pid belongs to another machine, perhaps.
         row.pid = None
         row.from_an_eval &= not origin.startswith(SHARED_PREFIX)
-        yield _Entry(row, origin, run if isinstance(run, Experiment) else None)
+        yield _Entry(row, origin, run if isinstance(run, Experiment) else None, label)
 
 
-def _parse(line: str) -> tuple[Snapshot, Experiment | str | None]:
+def _parse(line: str) -> tuple[Snapshot, Experiment | str | None, Label | None]:
     data = json.loads(line)
     execution = data.get("execution_metadata") if isinstance(data, dict) else None
     if not (isinstance(execution, dict) and execution.get("rollout_id")):
@@ -170,7 +199,11 @@ def _parse(line: str) -> tuple[Snapshot, Experiment | str | None]:
         run.completion_params = redact(run.completion_params)
         if run.status == "running":  # Nothing will finish it here.
             run.status = "aborted"
-    return take_snapshot(EvaluationRow.model_validate(data)), run
+    exported = data.pop(_LABEL_KEY, None)
+    label = None if exported is None else _ExportedLabel.model_validate(exported)
+    row = take_snapshot(EvaluationRow.model_validate(data))
+    is_own = label and label.rollout_id == execution["rollout_id"] and row.columns.outcome != "running"
+    return row, run, label if is_own else None
 
 
 def _fault(error: Exception) -> str:

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from eval_protocol.dataset_logger._batch import Batch
+from eval_protocol.dataset_logger._meter import Meter
 from eval_protocol.dataset_logger._snapshot import Snapshot, take_snapshot
 from eval_protocol.dataset_logger._sql import Connection
 from eval_protocol.dataset_logger._transaction import Transaction
@@ -26,8 +27,11 @@ def migrate(db: Connection, path: Path) -> None:
         return
     unreadable: list[str] = []
     snapshots = read_snapshots(db, unreadable)
+    meter, done = Meter(f"Upgrading the store {path}", db.value("SELECT count(*) FROM evaluationrow")), 0
     while chunk := list(islice(snapshots, 500)):
         Transaction(db).write(Batch(rows={row.rollout_id: row for row in chunk}), origin="migrated")
+        meter.show(done := done + len(chunk))
+    meter.finish()
     if unreadable:
         warnings.warn(
             f"{len(unreadable)} rows of {path} are not valid rows, and remain only in its evaluationrow table. "

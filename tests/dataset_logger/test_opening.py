@@ -22,7 +22,7 @@ def assert_refused_untouched(path, message):
 def test_a_new_store_is_versioned_and_in_wal_mode(tmp_path):
     path = tmp_path / "a folder?#%" / "deep" / "é.db"
     SqliteEvaluationRowStore(path)
-    assert sql(path, "PRAGMA user_version") + sql(path, "PRAGMA journal_mode") == [(1,), ("wal",)]
+    assert sql(path, "PRAGMA user_version") + sql(path, "PRAGMA journal_mode") == [(2,), ("wal",)]
 
 
 @pytest.mark.parametrize("journal", ["DELETE", "WAL"])
@@ -60,8 +60,8 @@ def test_a_damaged_store_is_refused(store, db_path, damage):
 
 def test_a_newer_store_is_refused(store, db_path):
     store.close()
-    sql(db_path, "PRAGMA user_version = 2")
-    assert_refused_untouched(db_path, "format version 2.*Upgrade")
+    sql(db_path, "PRAGMA user_version = 3")
+    assert_refused_untouched(db_path, "format version 3.*Upgrade")
 
 
 def test_another_programs_database_is_refused(db_path):

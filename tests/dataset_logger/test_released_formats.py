@@ -1,13 +1,20 @@
 """Stores that users already have. If these fail, write a migration; do not make the file again."""
 
 import gzip
+import json
+import runpy
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from eval_protocol.dataset_logger import SqliteEvaluationRowStore
+from eval_protocol import run_evaluation
+from eval_protocol.dataset_logger import SqliteEvaluationRowStore, import_file
+from eval_protocol.models import RoleUsage
+from eval_protocol.runner import Settings
 from tests.dataset_logger.builders import AWKWARD, log_run, search, sql
+
+WRITTEN_BY_3285EA7 = Path(__file__).with_name("fixtures") / "3285ea7"
 
 
 @pytest.fixture
@@ -49,3 +56,48 @@ def test_version_1_takes_new_rows(released):
 def test_version_1_ends_up_with_the_schema_of_a_new_store(released, store):
     query = "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'rollout_text_%' ORDER BY name"
     assert sql(released.db_path, query) == sql(store.db_path, query)
+
+
+@pytest.fixture
+def old_path(tmp_path):
+    path = tmp_path / "old.db"
+    path.write_bytes(gzip.decompress((WRITTEN_BY_3285EA7 / "store.db.gz").read_bytes()))
+    return path
+
+
+def holds(new, old):
+    """Whether JSON has all that older JSON has."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
+@pytest.mark.parametrize("way", ["opened", "imported", "imported from its export"])
+def test_what_3285ea7_stored_comes_back_whole(store, old_path, way):
+    export, before = WRITTEN_BY_3285EA7 / "export.jsonl.gz", old_path.read_bytes()
+    if way == "opened":
+        store = SqliteEvaluationRowStore(old_path)
+    else:
+        import_file(store, old_path if way == "imported" else export)
+        assert old_path.read_bytes() == before
+    lines = [json.loads(line) for line in gzip.decompress(export.read_bytes()).splitlines()]
+    assert len(store.read()) == len(lines) == 25
+    for line in lines:
+        if isinstance(run := line.pop("ep_run", None), dict) and run["status"] == "finished":
+            assert holds(json.loads(store.get_experiment(run["experiment_id"]).to_json()), run)
+        assert holds(store.read_rows(line["execution_metadata"]["rollout_id"])[0], line)
+    paid = store.summarize(store.get_experiment("paid"))
+    assert (paid.usage_by_role, paid.total_cost_dollars) == (
+        {"policy": RoleUsage(total_tokens=14, cost_dollars=0.5)},
+        0.5,
+    )
+    assert len(search(store, "東京")) == 1
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_a_baseline_of_3285ea7_still_gates(tmp_path, right):
+    source = (WRITTEN_BY_3285EA7 / "test_gate.py.txt").read_text()
+    (file := tmp_path / "test_gate.py").write_text(source if right else source.replace(" == ", " != "))
+    test_gate = runpy.run_path(str(file))["test_gate"]
+    [result] = run_evaluation(test_gate, settings=Settings(baseline=WRITTEN_BY_3285EA7 / "baseline.json"))
+    assert (result.comparison.questions, result.comparison.score_a, result.experiment.passed) == (12, 1, right)

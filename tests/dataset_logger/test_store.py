@@ -9,7 +9,7 @@ from eval_protocol.dataset_logger import default_db_path, default_logger, logger
 from eval_protocol.dataset_logger.sqlite_dataset_logger_adapter import SqliteDatasetLoggerAdapter
 from eval_protocol.dataset_logger.sqlite_evaluation_row_store import SqliteEvaluationRowStore
 from eval_protocol.exceptions import NotFoundError
-from eval_protocol.models import EvaluationRow, Experiment, Message, MetricResult, ToolCall
+from eval_protocol.models import EvaluateResult, EvaluationRow, Experiment, Message, MetricResult, ToolCall
 from tests.dataset_logger.builders import AWKWARD, id_of, log_run, make_row, run_python, search, sql
 
 
@@ -236,3 +236,14 @@ def test_importing_opens_nothing_and_a_new_store_needs_no_heavy_package(db_path)
         default_logger.flush()
         assert not {"sqlite_utils", "numpy", "pandas"} & set(sys.modules)
     """)
+
+
+def test_search_reaches_ids_long_answers_metrics_and_words_inside_unspaced_text(store):
+    row = make_row(index=77, answer="私はGPT4で東京都の天気を調べました。")
+    row.ground_truth = "filler " * 100 + "okapi"
+    row.evaluation_result = EvaluateResult(score=1, metrics={"tone": {"score": 1, "reason": "too curt"}})
+    store.log(row)
+    store.log(make_row(answer="京都と東の空"))
+    for text in ("q77", "okapi", "curt", "東京", "天気 okapi", "GPT4で", "gpt4", "私は*"):
+        assert search(store, text) == [id_of(row)], text
+    assert search(store, "京東") == []
