@@ -1,7 +1,6 @@
 """Rows to SQLite, with queries and the change feed."""
 
-from eval_protocol.dataset_logger._database import Handle as Handle
-from eval_protocol.dataset_logger._export import EXPORT_FORMATS, export_rows
+from eval_protocol.dataset_logger._exchange import EXPORT_FORMATS, Imported, export_rows, export_run, import_file
 from eval_protocol.dataset_logger._labels import Label as Label
 from eval_protocol.dataset_logger._loggers import (
     SqliteDatasetLoggerAdapter,
@@ -10,18 +9,16 @@ from eval_protocol.dataset_logger._loggers import (
     logger_for,
     storage_is_enabled as storage_is_enabled,
 )
-from eval_protocol.dataset_logger._reading import Changes, RowScore, read_rows as read_rows
+from eval_protocol.dataset_logger._reading import Changes, RowScore
 from eval_protocol.dataset_logger._repair import parse_row as parse_row
 from eval_protocol.dataset_logger._search import search_query
 from eval_protocol.dataset_logger._snapshot import bindable as bindable
-from eval_protocol.dataset_logger._sql import Connection as Connection
 from eval_protocol.dataset_logger._store import (
     SqliteEvaluationRowStore,
     claim_experiment as claim_experiment,
     labels_of as labels_of,
     set_labels as set_labels,
 )
-from eval_protocol.dataset_logger._transfer import Imported, export_run, import_file
 from eval_protocol.dataset_logger.dataset_logger import DatasetLogger
 
 __all__ = [

@@ -7,12 +7,10 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from eval_protocol.dataset_logger import export_rows, export_run, read_rows
+from eval_protocol.dataset_logger import export_rows, export_run, queries
+from eval_protocol.dataset_logger.queries import PivotQuery, Reader, Selection
 from eval_protocol.models import EvaluationRow, Experiment, Model
-from eval_protocol.server import _compare, _groups, _rows, _runs, _shapes as shapes
-from eval_protocol.server._filters import Selection
-from eval_protocol.server._pivot import PivotQuery, pivot
-from eval_protocol.server._reader import Reader
+from eval_protocol.server import _compare, _shapes as shapes
 from eval_protocol.server._run_paths import RunRef
 from eval_protocol.server._tokens import token_view
 
@@ -35,7 +33,7 @@ _Reader = Annotated[Reader, Depends(_reader)]
 def _run(
     reader: _Reader, run: Annotated[RunRef, Path(description="An id, a unique prefix, or `latest`.")]
 ) -> Experiment:
-    return _runs.find_run(reader, run)
+    return queries.find_run(reader, run)
 
 
 _Run = Annotated[Experiment, Depends(_run)]
@@ -53,7 +51,7 @@ class _ExportQuery(Selection):
 
 def _selection(reader: Reader, query: Selection) -> Selection:
     """Only the filters of a query, with its run's whole id."""
-    run = query.run and _runs.find_run(reader, query.run).experiment_id
+    run = query.run and queries.find_run(reader, query.run).experiment_id
     return Selection(**{**query.model_dump(include=set(Selection.model_fields)), "run": run or None})
 
 
@@ -63,13 +61,13 @@ def _json(answer: Model) -> Response:
 
 
 @api.get("/evals")
-def list_evals(reader: _Reader) -> list[shapes.EvalName]:
+def list_evals(reader: _Reader) -> list[queries.EvalName]:
     """The names of the evals, the most recently run first."""
     with reader.read() as db:
-        return _runs.eval_names(db)
+        return queries.eval_names(db)
 
 
-@api.get("/runs", response_model=shapes.RunPage)
+@api.get("/runs", response_model=queries.RunPage)
 def list_runs(
     reader: _Reader,
     name: str | None = None,
@@ -79,7 +77,7 @@ def list_runs(
 ) -> Response:
     """Runs, newest first. One that did not finish may have no summary: ask for its progress."""
     with reader.read() as db:
-        return _json(_runs.page_of_runs(db, name, q, offset, limit))
+        return _json(queries.page_of_runs(db, name, q, offset, limit))
 
 
 @api.get("/runs/{run}", response_model=Experiment)
@@ -88,53 +86,53 @@ def get_run(run: _Run) -> Response:
     return _json(run)
 
 
-@api.get("/runs/{run}/progress", response_model=shapes.Progress)
+@api.get("/runs/{run}/progress", response_model=queries.Progress)
 def get_progress(reader: _Reader, run: _Run) -> Response:
     """A run's figures, final or so far."""
-    return _json(_runs.progress(reader, run))
+    return _json(queries.progress(reader, run))
 
 
-@api.get("/runs/{run}/breakdown", response_model=shapes.Breakdown)
+@api.get("/runs/{run}/breakdown", response_model=queries.Breakdown)
 def get_breakdown(reader: _Reader, run: _Run) -> Response:
     """The histogram of a run's scores, and its unscored rows by cause."""
     with reader.read() as db:
-        return _json(_runs.breakdown(db, run.experiment_id))
+        return _json(queries.breakdown(db, run.experiment_id, reader.cause_kind))
 
 
-@api.get("/runs/{run}/questions", response_model=shapes.GroupPage)
+@api.get("/runs/{run}/questions", response_model=queries.GroupPage)
 def list_questions(
     reader: _Reader, run: _Run, sort: str = "index", offset: _Offset = 0, limit: _Limit = 100
 ) -> Response:
     """A run's questions, each with its repeats."""
-    return _json(_groups.page_of_questions(reader, run.experiment_id, sort, offset, limit))
+    return _json(queries.page_of_questions(reader, run.experiment_id, sort, offset, limit))
 
 
 @api.get("/runs/{run}/questions/count")
 def count_questions(reader: _Reader, run: _Run) -> shapes.Count:
     """How many questions a run has, scored or not."""
     with reader.read() as db:
-        return shapes.Count(count=_groups.count_questions(db, run.experiment_id))
+        return shapes.Count(count=queries.count_questions(db, run.experiment_id))
 
 
 @api.get("/runs/{run}/steps")
-def list_steps(reader: _Reader, run: _Run) -> list[shapes.Step]:
+def list_steps(reader: _Reader, run: _Run) -> list[queries.Step]:
     """A training run's reward, step by step."""
     key = run.experiment_id
     with reader.read() as db:
-        return reader.remember(db, ("steps", key), [f"run:{key}"], lambda: _groups.training_steps(db, key))
+        return reader.remember(db, ("steps", key), [f"run:{key}"], lambda: queries.training_steps(db, key))
 
 
-@api.get("/runs/{run}/steps/{step}", response_model=shapes.GroupPage)
+@api.get("/runs/{run}/steps/{step}", response_model=queries.GroupPage)
 def list_groups(reader: _Reader, run: _Run, step: _Offset, offset: _Offset = 0, limit: _Limit = 100) -> Response:
     """The groups of one training step."""
     with reader.read() as db:
-        return _json(_groups.page_of_step(db, run.experiment_id, step, offset, limit))
+        return _json(queries.page_of_step(db, run.experiment_id, step, offset, limit))
 
 
-@api.get("/rows", response_model=shapes.RowPage)
+@api.get("/rows", response_model=queries.RowPage)
 def list_rows(reader: _Reader, query: Annotated[_RowsQuery, Query()]) -> Response:
     """Rollouts: those of a run in dataset order, and otherwise the newest first."""
-    return _json(_rows.page_of_rows(reader, _selection(reader, query), query.sort, query.offset, query.limit))
+    return _json(queries.page_of_rows(reader, _selection(reader, query), query.sort, query.offset, query.limit))
 
 
 @api.get("/count")
@@ -142,21 +140,21 @@ def count_rows(reader: _Reader, query: Annotated[Selection, Query()]) -> shapes.
     """How many rollouts match. It is apart from the list, which is much quicker."""
     selection = _selection(reader, query)
     with reader.read() as db:
-        return shapes.Count(count=_rows.count_rows(db, selection))
+        return shapes.Count(count=queries.count_rows(db, selection))
 
 
-@api.get("/rows/{rollout_id:path}", response_model=shapes.RowDetail)
+@api.get("/rows/{rollout_id:path}", response_model=queries.RowDetail)
 def get_row(reader: _Reader, rollout_id: str) -> Response:
     """One whole rollout, with its siblings."""
     with reader.read() as db:
-        return _json(_rows.row_detail(db, rollout_id))
+        return _json(queries.row_detail(db, rollout_id))
 
 
 @api.get("/tokens/{rollout_id:path}", response_model=shapes.Tokens)
 def get_tokens(reader: _Reader, rollout_id: str) -> Response:
     """The samples that a trainer gets from a rollout, with loss mask and logprobs."""
     with reader.read() as db:
-        _, row = _rows.whole_row(db, rollout_id)
+        _, row = queries.whole_row(db, rollout_id)
     return _json(token_view(row))
 
 
@@ -165,15 +163,15 @@ def list_fields(reader: _Reader, query: Annotated[Selection, Query()]) -> list[s
     """Fields to filter and pivot by. Any other JSON path works too."""
     selection = _selection(reader, query)
     with reader.read() as db:
-        return _rows.known_fields(db, selection)
+        return queries.known_fields(db, selection)
 
 
-@api.get("/pivot", response_model=shapes.Pivot)
+@api.get("/pivot", response_model=queries.Pivot)
 def get_pivot(reader: _Reader, query: Annotated[PivotQuery, Query()]) -> Response:
     """One field, summed up for each combination of others."""
     query = query.model_copy(update={"run": _selection(reader, query).run})
     with reader.read() as db:
-        return _json(reader.remember(db, query, [query.topic()], lambda: pivot(db, query)))
+        return _json(reader.remember(db, query, [query.topic()], lambda: queries.pivot(db, query)))
 
 
 @api.get("/compare/{a}/{b}", response_model=shapes.Comparison)
@@ -195,10 +193,10 @@ def export(reader: _Reader, query: Annotated[_ExportQuery, Query()]) -> Response
     """The matching rollouts as a file."""
     selection = _selection(reader, query)
     if selection.run and query.format == "jsonl" and selection == Selection(run=selection.run):
-        lines = export_run(reader.store, _runs.find_run(reader, selection.run))
+        lines = export_run(reader.store, queries.find_run(reader, selection.run))
     else:
         with reader.read() as db:
-            keys = _rows.row_keys(db, selection, "index")
+            keys = queries.row_keys(db, selection, "index")
         lines = export_rows(_whole_rows(reader, keys), query.format)
     name = "".join(char if char.isascii() and char.isalnum() else "-" for char in selection.run or "rows")
     return StreamingResponse(
@@ -212,7 +210,7 @@ def _whole_rows(reader: Reader, keys: Sequence[int]) -> Iterator[EvaluationRow]:
     # No transaction stays open while the client reads: it would keep the write-ahead log from being reused.
     for start in range(0, len(keys), _ROWS_PER_READ):
         with reader.read() as db:
-            rows = read_rows(db, list(keys[start : start + _ROWS_PER_READ]))
+            rows = queries.read_rows(db, list(keys[start : start + _ROWS_PER_READ]))
         yield from rows
 
 

@@ -12,7 +12,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
+from eval_protocol._results import cause_kind
 from eval_protocol.dataset_logger import bindable
+from eval_protocol.dataset_logger.queries import Reader
 from eval_protocol.exceptions import (
     DeadlineExceededError,
     EvalProtocolError,
@@ -23,7 +25,6 @@ from eval_protocol.exceptions import (
 from eval_protocol.server._access import Guard
 from eval_protocol.server._api import api
 from eval_protocol.server._feed import Feed
-from eval_protocol.server._reader import Reader
 from eval_protocol.server._run_paths import RouteBeforeDecoding
 from eval_protocol.server._shapes import ServerStatus
 from eval_protocol.server._socket import Client
@@ -42,7 +43,7 @@ def create_app(
     init_limit: int = DEFAULT_INIT_LIMIT,
     while_serving: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> FastAPI:
-    reader, feed = Reader(db_path), Feed(db_path)
+    reader, feed = Reader(db_path, cause_kind), Feed(db_path)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -1,14 +1,10 @@
 """Two runs, paired by question. The figures are those of `ep compare`."""
 
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from eval_protocol._results import changes_of, compare_scores
-from eval_protocol.dataset_logger import Connection
+from eval_protocol.dataset_logger.queries import Connection, Reader, find_run, groups_by_row_id, scores_by_row_id
 from eval_protocol.models import Experiment
-from eval_protocol.server._groups import groups_of, parse_scores
-from eval_protocol.server._reader import Reader
-from eval_protocol.server._runs import find_run
 from eval_protocol.server._shapes import Comparison, Pair, PairPage
 from eval_protocol.stats import mean_of
 
@@ -27,14 +23,8 @@ def compare(reader: Reader, ref_a: str, ref_b: str) -> Compared:
         return reader.remember(db, ("compare", *topics), topics, lambda: _compare(db, a, b))
 
 
-def _scores(db: Connection, run: Experiment) -> dict[str, Sequence[float]]:
-    query = """SELECT row_id, json_group_array(score) FROM rollouts
-        WHERE experiment_id = ? AND score NOT NULL AND row_id NOT NULL GROUP BY row_id ORDER BY min(id)"""
-    return {row_id: parse_scores(scores) for row_id, scores in db.execute(query, (run.experiment_id,))}
-
-
 def _compare(db: Connection, a: Experiment, b: Experiment) -> Compared:
-    scores_a, scores_b = _scores(db, a), _scores(db, b)
+    scores_a, scores_b = scores_by_row_id(db, a.experiment_id), scores_by_row_id(db, b.experiment_id)
     found = compare_scores(a.experiment_id, scores_a, b.experiment_id, scores_b)
     found.changes = changes_of(a, b)
 
@@ -72,6 +62,6 @@ def page_of_pairs(reader: Reader, compared: Compared, show: Change, offset: int,
     page = listed[offset : offset + limit]
     runs = compared.figures.a, compared.figures.b
     with reader.read() as db:
-        sides = [groups_of(db, "row_id", page, "experiment_id = ?", run.experiment_id) for run in runs]
+        sides = [groups_by_row_id(db, run.experiment_id, page) for run in runs]
     pairs = [Pair(row_id=row_id, a=a, b=b) for row_id, a, b in zip(page, *sides, strict=True)]
     return PairPage(pairs=pairs, more=offset + limit < len(listed))

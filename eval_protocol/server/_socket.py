@@ -9,10 +9,9 @@ from typing import Annotated, Any, Literal
 from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, Field, ValidationError
 
-from eval_protocol.dataset_logger import read_rows
+from eval_protocol.dataset_logger.queries import Reader, changed_keys, has_changed, last_change, newest_keys, read_rows
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.server._feed import log
-from eval_protocol.server._reader import Reader, has_changed, last_change
 
 _ROWS_PER_READ = 200
 _CHARACTERS_PER_READ = 1_000_000
@@ -85,8 +84,8 @@ class Client:
     async def _initialize(self, limit: int) -> int:
         def read() -> tuple[int, str]:
             with self._reader.read() as db:
-                keys = db.execute("SELECT id FROM rollouts ORDER BY change DESC LIMIT ?", (limit,)).fetchall()
-                logs, now = ",".join(read_rows(db, key)[0].to_json() for key in keys), last_change(db)
+                keys = newest_keys(db, limit)
+                logs, now = ",".join(read_rows(db, [key])[0].to_json() for key in keys), last_change(db)
             log.debug("%s starts with the newest %d rows (limit %d), at change %d", self._name, len(keys), limit, now)
             return now, f'{{"type":"initialize_logs","cursor":{now},"logs":[{logs}]}}'
 
@@ -103,8 +102,7 @@ class Client:
         with self._reader.read() as db:
             if last_change(db) < cursor:
                 raise _StoreReplacedError
-            query = "SELECT id, change FROM rollouts WHERE change > ? ORDER BY change LIMIT ?"
-            for key, change in db.execute(query, (cursor, _ROWS_PER_READ)).fetchall():
+            for key, change in changed_keys(db, cursor, _ROWS_PER_READ):
                 messages.append(f'{{"type":"log","cursor":{change},"row":{read_rows(db, [key])[0].to_json()}}}')
                 cursor, size = change, size + len(messages[-1])
                 if size > _CHARACTERS_PER_READ:

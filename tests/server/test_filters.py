@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from eval_protocol import stats
+from eval_protocol.dataset_logger.queries import _pivot
+from eval_protocol.dataset_logger.queries._fields import COLUMNS
 from eval_protocol.models import EvaluateResult, MetricResult
-from eval_protocol.server import _pivot
-from eval_protocol.server._fields import COLUMNS
 from tests.server.support import add_run, finish_run, make_row, start_run
 
 INFO = "$.input_metadata.dataset_info"

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore, import_file
+from eval_protocol.dataset_logger.queries import _reader, _rows
 from eval_protocol.models import Message
-from eval_protocol.server import _reader, _rows, _tokens
+from eval_protocol.server import _tokens
 from tests.server.support import add_run, make_row, start_run, write
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

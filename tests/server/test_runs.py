@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from eval_protocol import stats
+from eval_protocol.dataset_logger.queries._runs import round_ranges
 from eval_protocol.models import EvaluationRow
 from eval_protocol.runner import compare_experiments
-from eval_protocol.server._runs import round_ranges
 from tests.server.support import add_run, finish_run, make_row, start_run, write
 
 

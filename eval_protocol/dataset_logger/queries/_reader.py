@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from eval_protocol._results import cause_kind
-from eval_protocol.dataset_logger import Connection, Handle, SqliteEvaluationRowStore
+from eval_protocol.dataset_logger._database import Handle
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
 from eval_protocol.exceptions import DeadlineExceededError
 
 _T = TypeVar("_T")
@@ -28,7 +29,7 @@ _CHANGES = {
 }
 
 
-def _prepare(db: Connection) -> None:
+def _prepare(db: Connection, cause_kind: Callable[[str], str]) -> None:
     # JSON may spell half a surrogate pair, which SQLite extracts as bytes that are not UTF-8.
     db.text_factory = lambda raw: raw.decode(errors="replace")
     db.create_function("cause_kind", 1, lambda cause: cause and cause_kind(cause), deterministic=True)
@@ -58,8 +59,10 @@ def has_changed(db: Connection, topic: str, cursor: int) -> bool:
 
 
 class Reader:
-    def __init__(self, db_path: Path) -> None:
+    def __init__(self, db_path: Path, cause_kind: Callable[[str], str]) -> None:
+        """`cause_kind` gives what causes that are counted together have in common."""
         self.db_path = db_path
+        self.cause_kind = cause_kind
         self.store = SqliteEvaluationRowStore(db_path)
         """For whole-run work. Its calls take turns, so quick queries use `read`."""
         self._handles = [Handle(db_path, writes=False) for _ in range(_CONNECTIONS)]
@@ -78,7 +81,7 @@ class Reader:
         try:
             with handle.transaction() as db, self._time_limit(db):
                 if db.text_factory is str:
-                    _prepare(db)
+                    _prepare(db, self.cause_kind)
                 yield db
         finally:
             self._free.put(handle)

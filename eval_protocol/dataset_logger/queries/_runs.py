@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
-from eval_protocol._results import cause_kind
-from eval_protocol.dataset_logger import Connection
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger.queries._reader import Reader
+from eval_protocol.dataset_logger.queries._shapes import Bin, Breakdown, Cause, EvalName, Progress, RunPage
 from eval_protocol.models import Experiment
-from eval_protocol.server._reader import Reader
-from eval_protocol.server._shapes import Bin, Breakdown, Cause, EvalName, Progress, RunPage
 
 _MOST_EXACT_BINS = 12
 _ABOUT_BINS = 10
@@ -52,7 +52,7 @@ def progress(reader: Reader, run: Experiment) -> Progress:
         return Progress(summary=summary, running=db.value(query, run.experiment_id))
 
 
-def breakdown(db: Connection, run: str) -> Breakdown:
+def breakdown(db: Connection, run: str, cause_kind: Callable[[str], str]) -> Breakdown:
     query = """SELECT cause, count(*) FROM rollouts
         WHERE experiment_id = ? AND outcome != 'scored' AND cause IS NOT NULL GROUP BY outcome, cause"""
     counts: Counter[str] = Counter()

@@ -7,12 +7,12 @@ from itertools import groupby
 from typing import Any
 
 from eval_protocol import stats
-from eval_protocol.dataset_logger import Connection
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger.queries._fields import COLUMNS
+from eval_protocol.dataset_logger.queries._reader import Reader
+from eval_protocol.dataset_logger.queries._rows import split_sort, summaries
+from eval_protocol.dataset_logger.queries._shapes import Group, GroupPage, Step
 from eval_protocol.exceptions import InvalidArgumentError
-from eval_protocol.server._fields import COLUMNS
-from eval_protocol.server._reader import Reader
-from eval_protocol.server._rows import split_sort, summaries
-from eval_protocol.server._shapes import Group, GroupPage, Step
 from eval_protocol.stats import deviation, mean_of
 
 _AVERAGED = ("score", "turns", "total_tokens", "duration")
@@ -35,13 +35,23 @@ def _group(db: Connection, keys: Iterable[int]) -> Group:
     return Group(mean=mean_of(scores) if scores else None, flat=ended and _is_flat(scores), rows=rows)
 
 
-def groups_of(db: Connection, key: str, labels: Sequence[Any], where: str, *values: Any) -> list[Group]:
+def _groups_of(db: Connection, key: str, labels: Sequence[Any], where: str, *values: Any) -> list[Group]:
     """A group for each label, of the rows whose SQL expression `key` has that value."""
     query = f"SELECT {key}, id, run_index FROM rollouts r WHERE {where} AND {key} IN (SELECT value FROM json_each(?))"
     members: dict[Any, list[int]] = {label: [] for label in labels}
     for label, member, _ in sorted(db.execute(query, (*values, json.dumps(labels))), key=lambda r: (r[2], r[1])):
         members[label].append(member)
     return [_group(db, members[label]) for label in labels]
+
+
+def groups_by_row_id(db: Connection, run: str, row_ids: Sequence[str]) -> list[Group]:
+    return _groups_of(db, "row_id", row_ids, "experiment_id = ?", run)
+
+
+def scores_by_row_id(db: Connection, run: str) -> dict[str, Sequence[float]]:
+    query = """SELECT row_id, json_group_array(score) FROM rollouts
+        WHERE experiment_id = ? AND score NOT NULL AND row_id NOT NULL GROUP BY row_id ORDER BY min(id)"""
+    return {row_id: parse_scores(scores) for row_id, scores in db.execute(query, (run,))}
 
 
 def _question_key(db: Connection, run: str) -> str:
@@ -72,7 +82,7 @@ def page_of_questions(reader: Reader, run: str, sort: str, offset: int, limit: i
             page = labels(limit + 1, offset)
         else:
             page = reader.remember(db, ("questions", run, sort), [f"run:{run}"], labels)[offset : offset + limit + 1]
-        return GroupPage(groups=groups_of(db, key, page[:limit], "experiment_id = ?", run), more=len(page) > limit)
+        return GroupPage(groups=_groups_of(db, key, page[:limit], "experiment_id = ?", run), more=len(page) > limit)
 
 
 def training_steps(db: Connection, run: str) -> list[Step]:
@@ -102,4 +112,4 @@ def page_of_step(db: Connection, run: str, step: int, offset: int, limit: int) -
     where = "experiment_id = ? AND step = ?"
     query = f"SELECT group_id FROM rollouts WHERE {where} GROUP BY 1 ORDER BY min(id) LIMIT ? OFFSET ?"
     page = [group for (group,) in db.execute(query, (run, step, limit + 1, offset))]
-    return GroupPage(groups=groups_of(db, "group_id", page[:limit], where, run, step), more=len(page) > limit)
+    return GroupPage(groups=_groups_of(db, "group_id", page[:limit], where, run, step), more=len(page) > limit)

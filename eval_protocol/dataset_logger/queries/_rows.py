@@ -5,13 +5,15 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from eval_protocol.dataset_logger import Connection, read_rows, search_query
+from eval_protocol.dataset_logger._reading import read_rows
+from eval_protocol.dataset_logger._search import search_query
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger.queries._fields import COLUMNS, Bindings, field_sql, offered_fields
+from eval_protocol.dataset_logger.queries._filters import Selection
+from eval_protocol.dataset_logger.queries._reader import Reader
+from eval_protocol.dataset_logger.queries._shapes import RowDetail, RowPage, RowSummary
 from eval_protocol.exceptions import InvalidArgumentError, NotFoundError
 from eval_protocol.models import EvaluationRow
-from eval_protocol.server._fields import COLUMNS, Bindings, field_sql, offered_fields
-from eval_protocol.server._filters import Selection
-from eval_protocol.server._reader import Reader
-from eval_protocol.server._shapes import RowDetail, RowPage, RowSummary
 
 MOST_MATCHES_SORTED = 2_000
 """A search that finds more is listed in the order in which rows began, since sorting it would take a while."""
@@ -97,6 +99,16 @@ def summaries(db: Connection, keys: Iterable[int]) -> list[RowSummary]:
     query = f"SELECT {_SUMMARY} FROM json_each(?) chosen CROSS JOIN rollouts r ON r.id = chosen.value"
     records = db.execute(query, (json.dumps(list(keys)),)).fetchall()
     return [RowSummary(**dict(zip(RowSummary.model_fields, record, strict=True))) for record in records]
+
+
+def newest_keys(db: Connection, limit: int) -> list[int]:
+    return [key for (key,) in db.execute("SELECT id FROM rollouts ORDER BY change DESC LIMIT ?", (limit,))]
+
+
+def changed_keys(db: Connection, cursor: int, limit: int) -> list[tuple[int, int]]:
+    """Ids with their change numbers, in the order of those."""
+    query = "SELECT id, change FROM rollouts WHERE change > ? ORDER BY change LIMIT ?"
+    return db.execute(query, (cursor, limit)).fetchall()
 
 
 def whole_row(db: Connection, rollout_id: str) -> tuple[int, EvaluationRow]:

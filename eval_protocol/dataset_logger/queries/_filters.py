@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter, ValidationError
 
+from eval_protocol.dataset_logger.queries._fields import Bindings, canonical, field_sql
 from eval_protocol.exceptions import InvalidArgumentError
-from eval_protocol.server._fields import Bindings, canonical, field_sql
 
 _Value = str | bool | int | FiniteFloat | None
 _Operator = Literal["==", "!=", ">", ">=", "<", "<=", "between", "contains", "!contains"]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from eval_protocol.dataset_logger import bindable
+from eval_protocol.dataset_logger._snapshot import bindable
 from eval_protocol.exceptions import InvalidArgumentError
 
 _OF_THE_RUN = "(SELECT {} FROM experiments e WHERE e.experiment_id = r.experiment_id)"

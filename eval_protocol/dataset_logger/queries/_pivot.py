@@ -6,13 +6,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from eval_protocol import stats
-from eval_protocol.dataset_logger import Connection
+from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger.queries._fields import canonical, field_sql
+from eval_protocol.dataset_logger.queries._filters import Selection
+from eval_protocol.dataset_logger.queries._groups import parse_scores
+from eval_protocol.dataset_logger.queries._rows import matches
+from eval_protocol.dataset_logger.queries._shapes import Cell, Pivot
 from eval_protocol.exceptions import InvalidArgumentError
-from eval_protocol.server._fields import canonical, field_sql
-from eval_protocol.server._filters import Selection
-from eval_protocol.server._groups import parse_scores
-from eval_protocol.server._rows import matches
-from eval_protocol.server._shapes import Cell, Pivot
 
 MOST_CELLS = 2_000
 _LONGEST_KEY = 1_000

@@ -1,0 +1,119 @@
+"""What the queries answer with. The page's TypeScript types are generated from these."""
+
+from eval_protocol.models import EvaluationRow, Experiment, Model, Outcome, Summary
+
+Scalar = str | int | float | None
+
+
+class RunPage(Model):
+    runs: list[Experiment]
+    more: bool
+
+
+class EvalName(Model):
+    name: str
+    runs: int
+
+
+class Progress(Model):
+    """A run's figures: its own once it has ended, and until then those of its rows so far."""
+
+    summary: Summary
+    running: int
+
+
+class Bin(Model):
+    """Scores from `low` up to `high`, both included."""
+
+    low: float
+    high: float
+    count: int
+
+
+class Cause(Model):
+    cause: str
+    count: int
+
+
+class Breakdown(Model):
+    bins: list[Bin]
+    causes: list[Cause]
+
+
+class RowSummary(Model):
+    """What a table shows of a rollout. Long text is cut short."""
+
+    rollout_id: str
+    experiment_id: str
+    name: str | None
+    model: str | None
+    row_id: str | None
+    row_index: int | None
+    run_index: int | None
+    outcome: Outcome
+    score: float | None
+    truncated: bool
+    question: str | None
+    answer: str | None
+    expected: str | None
+    reason: str | None
+    cause: str | None
+    turns: int | None
+    total_tokens: int | None
+    duration: float | None
+    step: int | None
+    advantage: float | None
+
+
+class RowPage(Model):
+    rows: list[RowSummary]
+    more: bool
+
+
+class Group(Model):
+    """The repeats of one question, or the siblings of one training prompt."""
+
+    mean: float | None
+    flat: bool
+    """Its rollouts have ended, and no two of their scores differ."""
+    rows: list[RowSummary]
+
+
+class GroupPage(Model):
+    groups: list[Group]
+    more: bool
+
+
+class RowDetail(Model):
+    summary: RowSummary
+    row: EvaluationRow
+    """Without `execution_metadata.tokens`."""
+    siblings: list[RowSummary]
+    has_tokens: bool
+
+
+class Step(Model):
+    step: int
+    mean: float | None
+    ci_low: float | None
+    ci_high: float | None
+    groups: int
+    flat_groups: int
+    rollouts: int
+    unscored: int
+    truncated: int
+
+
+class Cell(Model):
+    row: list[Scalar]
+    column: Scalar
+    value: float | None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    counted: int
+    """The rollouts that have a value."""
+    rollouts: int
+
+
+class Pivot(Model):
+    cells: list[Cell]
