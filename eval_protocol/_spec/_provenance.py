@@ -17,6 +17,7 @@ from eval_protocol._spec._cases import Case, params_id
 from eval_protocol._spec._evaluation import Evaluation, parse_threshold
 from eval_protocol.models import CompletionParams, Experiment, digest
 from eval_protocol.policies import ADDRESS_VARIABLES
+from eval_protocol.rollouts import description_of
 
 SCORING_MARKS = ("eval", "folder", "scoring function", "evaluation_test_kwargs", "variant")
 # These decide whether a reply arrives, not what it says, and changing them is how a failed run gets mended.
@@ -52,10 +53,7 @@ def new_experiment(evaluation: Evaluation, case: Case, member: int, dataset_dige
 def _fingerprint(evaluation: Evaluation, case: Case, params: CompletionParams) -> dict[str, str]:
     """Names that start with an underscore locate the experiment, and are not compared."""
     processor = evaluation.rollout_processor
-    arguments = inspect.signature(type(processor).__init__).parameters
-    kept = {name: getattr(processor, name, getattr(processor, f"_{name}", None)) for name in arguments}
-    options = {name: value for name, value in kept.items() if isinstance(value, str | int | float)}
-    options |= {name: _described(value) for name, value in getattr(processor, "_shaping", {}).items() if value}
+    options = {name: _described(value) for name, value in description_of(processor).settings.items()}
     return {
         "eval": f"{_source_file(evaluation.function).name}::{evaluation.function.__qualname__}",
         "folder": _folder_in_project(_source_file(evaluation.function)),

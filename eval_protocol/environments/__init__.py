@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from eval_protocol._lazy import export_lazily
 from eval_protocol.environments._environment import Environment, Opening, Step
 from eval_protocol.environments._images import image_part
+from eval_protocol.environments._program import Program as Program
 from eval_protocol.environments._prompts import trim_history
 
 if TYPE_CHECKING:
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
         SteppedEnvironment as SteppedEnvironment,
         takes_argument as takes_argument,
     )
-    from eval_protocol.environments._tools import FunctionTools as FunctionTools, ToolEnvironment as ToolEnvironment
+    from eval_protocol.environments._tools import (
+        FunctionTools as FunctionTools,
+        ToolEnvironment as ToolEnvironment,
+        read_servers as read_servers,
+    )
 
 __all__ = ["Environment", "Opening", "Step", "image_part", "trim_history"]
 

@@ -27,7 +27,7 @@ from eval_protocol.rollouts._single_turn import SingleTurnRolloutProcessor
 if TYPE_CHECKING:
     from eval_protocol.rollouts._agent import AgentRolloutProcessor
     from eval_protocol.rollouts._custom import EnvironmentRolloutProcessor
-    from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor
+    from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor, reconfigured as reconfigured
 
 __all__ = [
     "AgentRolloutProcessor",

@@ -1,11 +1,13 @@
 """A model with tools, until it answers without calling one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from eval_protocol.environments import Environment, FunctionTools, Notices, ToolEnvironment
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.models import EvaluationRow
+from eval_protocol.rollouts._description import ProcessorDescription, prompt_of, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
 from eval_protocol.rollouts._retry import is_transient_client_error
@@ -38,10 +40,13 @@ class AgentRolloutProcessor(EpisodeProcessor):
     ) -> None:
         self._functions = FunctionTools(tools, _is_outage)
         self._images = images
-        self._shaping = {"tools": self._functions.given, "images": images}
         self._timeout = tool_timeout_s
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
         self._notices = Notices()
+
+    def describe_rollouts(self) -> ProcessorDescription:
+        description = with_settings(super().describe_rollouts(), tools=self._functions.given, images=self._images)
+        return replace(description, task=prompt_of)
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
         return ToolEnvironment(

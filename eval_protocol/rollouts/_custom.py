@@ -1,12 +1,23 @@
 """Episodes in a class of the user's own, in this process."""
 
+import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from eval_protocol.actions import ActionFormat
-from eval_protocol.environments import CustomEnvironment, Dialogue, Environment, Notices, PromptBuilder
+from eval_protocol.environments import (
+    CustomEnvironment,
+    Dialogue,
+    Environment,
+    Notices,
+    PromptBuilder,
+    reset_arguments,
+    takes_argument,
+)
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
+from eval_protocol.rollouts._description import ProcessorDescription, any_content, prompt_of, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
 
@@ -50,10 +61,19 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
             constrain=constrain,
             images=images,
         )
-        self._shaping = self._dialogue.identity() | {"factory": factory}
         self._timeout = step_timeout_s
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
         self._notices = Notices()
+
+    def describe_rollouts(self) -> ProcessorDescription:
+        description = with_settings(super().describe_rollouts(), factory=self._factory, **vars(self._dialogue))
+        return replace(description, task=self._task_of)
+
+    def _task_of(self, row: EvaluationRow) -> object:
+        reset = getattr(self._factory, "reset", None)
+        if callable(reset) and not takes_argument(inspect.signature(reset).parameters, "seed"):
+            return any_content(row)
+        return [prompt_of(row), reset_arguments(row)]
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
         return CustomEnvironment(self._factory, self._dialogue, self._notices, self._timeout)

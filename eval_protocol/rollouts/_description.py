@@ -1,8 +1,9 @@
 """What a processor says about itself, so that no caller has to guess from its class or its attributes."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from eval_protocol.models import EvaluationRow
 
@@ -38,3 +39,47 @@ class ProcessorDescription:
     """It sends the row's messages once, so a trainer's own reply can stand for its episode."""
     drops_answers: bool = False
     """It removes assistant messages from the end of a row before it asks."""
+
+
+class Arguments:
+    """What a processor was constructed with, which stands for the settings of one that does not state them."""
+
+    def __init__(self, given: Mapping[str, Any] | None = None) -> None:
+        self._given = given
+
+    @classmethod
+    def of_call(cls, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
+        constructor = kind.__init__  # type: ignore[misc]
+        if constructor is object.__init__:
+            if args or kwargs:  # Python no longer checks this once a class has a `__new__`.
+                raise TypeError(f"{kind.__name__}() takes no arguments")
+            return cls({})
+        if getattr(constructor, "__module__", "").startswith("eval_protocol."):
+            return cls({})  # Ours state their settings.
+        try:
+            call = inspect.signature(constructor).bind(None, *args, **kwargs)
+        except (TypeError, ValueError):
+            return cls()
+        call.apply_defaults()
+        given: dict[str, Any] = {}
+        for name, value in list(call.arguments.items())[1:]:
+            given |= value if call.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        return cls(given)
+
+    def settings(self, processor: object) -> dict[str, Any]:
+        if self._given is None:
+            return {"attributes": processor}
+        # A plain setting may have been assigned since.
+        kept = {name: getattr(processor, name, getattr(processor, f"_{name}", None)) for name in self._given}
+        return {**self._given, **{name: value for name, value in kept.items() if isinstance(value, str | int | float)}}
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A processor may have been given what cannot be pickled, and not have kept it."""
+        return type(self), ()
+
+
+def with_settings(description: ProcessorDescription, **settings: Any) -> ProcessorDescription:
+    return replace(description, settings={**description.settings, **settings})

@@ -1,5 +1,7 @@
 """Episodes in any OpenEnv environment."""
 
+import copy
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -16,14 +18,18 @@ from eval_protocol.environments import (
     PromptBuilder,
     Source,
     SteppedEnvironment,
+    reset_arguments,
 )
+from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies import Policy
-from eval_protocol.rollouts._description import ProcessorDescription
+from eval_protocol.rollouts._description import ProcessorDescription, prompt_of, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._own_policy import own_policy
-from eval_protocol.rollouts._processor import RolloutProcessorConfig
+from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.tokens import row_to_samples
+
+_SOURCES = ("env_factory", "env_base_url", "env_app", "env_command", "hub_repo_id", "docker_image")
 
 
 class OpenEnvRolloutProcessor(EpisodeProcessor):
@@ -75,7 +81,6 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         viewport_height: int = 720,
         timeout_ms: int = 10000,
     ) -> None:
-        variables = {**({"MINIWOB_URL": miniwob_url} if miniwob_url else {}), **(env_vars or {})}
         self._source = Source(
             env_factory=env_factory,
             env_client_cls=env_client_cls,
@@ -86,7 +91,7 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
             docker_image=docker_image,
             provider=provider,
             docker_port=docker_port,
-            env_vars={name: str(value) for name, value in variables.items()},
+            env_vars=_variables(env_vars, miniwob_url),
             tasks=tasks or (),
             task_var=task_var,
             default_headers=default_headers,
@@ -103,7 +108,6 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         )
         self.policy_factory = policy_factory
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
-        self._shaping = self._source.identity() | self._dialogue.identity() | {"policy_factory": policy_factory}
         # Made by the first episode, so that rescoring starts no server, and each Ray worker has its own.
         self._running: tuple[Connector, Notices] | None = None
 
@@ -111,8 +115,10 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         return vars(self) | {"_running": None}
 
     def describe_rollouts(self) -> ProcessorDescription:
+        settings = self._source.settings() | vars(self._dialogue) | {"policy_factory": self.policy_factory}
         return replace(
-            super().describe_rollouts(),
+            with_settings(super().describe_rollouts(), **settings),
+            task=lambda row: [prompt_of(row), reset_arguments(row), self._source.task(row)],
             runs_user_coroutines=not self._plays_as(OpenEnvRolloutProcessor),
             uses_policy_factory=self.policy_factory is None,
         )
@@ -149,3 +155,36 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         running, self._running = self._running, None
         if running is not None:
             running[0].pool.close()
+
+
+def _variables(env_vars: Mapping[str, str] | None, miniwob_url: str | None) -> dict[str, str]:
+    variables = {**({"MINIWOB_URL": miniwob_url} if miniwob_url else {}), **(env_vars or {})}
+    return {name: str(value) for name, value in variables.items()}
+
+
+def reconfigured(
+    processor: OpenEnvRolloutProcessor, changes: Mapping[str, Any], kind: type[RolloutProcessor] | None = None
+) -> RolloutProcessor:
+    """The same environment with some settings changed: a new `kind`, or else a copy, which keeps a subclass's state.
+
+    It is for another model to play, so the processor's own `policy_factory` is left behind.
+    """
+    limits = {"max_episode_tokens": processor.max_episode_tokens, "max_episode_seconds": processor.max_episode_seconds}
+    source, dialogue = vars(processor._source), vars(processor._dialogue)
+    other_source = dict.fromkeys(_SOURCES) if changes.keys() & set(_SOURCES) else {}
+    settings = {**limits, **source, **dialogue, **other_source, **changes}
+    if kind is not None:
+        return kind(**settings)
+    if unknown := ", ".join(sorted(changes.keys() - inspect.signature(OpenEnvRolloutProcessor).parameters.keys())):
+        raise ConfigurationError(
+            f"OpenEnvRolloutProcessor does not take {unknown}. For a subclass, give processor_cls."
+        )
+    as_given = {"env_vars": settings["env_vars"], "miniwob_url": settings.get("miniwob_url")}
+    settings["env_vars"] = _variables(**as_given)
+    changed = copy.copy(processor)
+    changed._source = Source(**{name: settings[name] for name in source})
+    changed._source.report_unused(**as_given)
+    changed._dialogue = Dialogue(**{name: settings[name] for name in dialogue})
+    changed._limit_episodes(settings["max_episode_tokens"], settings["max_episode_seconds"])
+    changed.policy_factory = settings.get("policy_factory")
+    return changed

@@ -4,12 +4,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from eval_protocol.dataset_logger import DatasetLogger, default_logger
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies import Policy, create_policy
-from eval_protocol.rollouts._description import ProcessorDescription
+from eval_protocol.rollouts._description import Arguments, ProcessorDescription
 from eval_protocol.rollouts._retry import ExceptionHandlerConfig
 
 PolicyFactory = Callable[[EvaluationRow, CompletionParams], Policy]
@@ -59,6 +59,13 @@ class RolloutProcessorConfig:
 class RolloutProcessor:
     """Turns a dataset row into a finished rollout. Subclasses write `rollout`, or override `__call__`."""
 
+    _constructed_with = Arguments()
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        processor = super().__new__(cls)
+        vars(processor)["_constructed_with"] = Arguments.of_call(cls, args, kwargs)
+        return processor
+
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         """Play one episode on `row`, which is a copy made for this attempt, and return it. Raise to fail or retry."""
         raise NotImplementedError(f"{type(self).__name__} must define `async def rollout(self, row, config)`.")
@@ -74,7 +81,7 @@ class RolloutProcessor:
 
     def describe_rollouts(self) -> ProcessorDescription:
         """To say more than this one, return `dataclasses.replace(super().describe_rollouts(), ...)`."""
-        return ProcessorDescription()
+        return ProcessorDescription(settings=self._constructed_with.settings(self))
 
     def _plays_as(self, base: type) -> bool:
         """Whether a subclass has left all that runs on the event loop as `base` has it."""
@@ -106,4 +113,6 @@ class NoOpRolloutProcessor(RolloutProcessor):
 
 def description_of(processor: object) -> ProcessorDescription:
     """Anything that can be called like a processor is one, whatever it derives from."""
-    return processor.describe_rollouts() if isinstance(processor, RolloutProcessor) else ProcessorDescription()
+    if isinstance(processor, RolloutProcessor):
+        return processor.describe_rollouts()
+    return ProcessorDescription(settings={"attributes": processor})

@@ -5,7 +5,7 @@ from dataclasses import replace
 from eval_protocol.actions import Constraint
 from eval_protocol.environments import Environment, Opening, Step
 from eval_protocol.models import EvaluationRow, Message
-from eval_protocol.rollouts._description import ProcessorDescription, prompt_of
+from eval_protocol.rollouts._description import ProcessorDescription, prompt_of, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
 
@@ -21,8 +21,13 @@ class SingleTurnRolloutProcessor(EpisodeProcessor):
         self.constraint = constraint
 
     def describe_rollouts(self) -> ProcessorDescription:
-        return replace(
+        description = with_settings(
             super().describe_rollouts(),
+            drop_trailing_assistant_messages=self.drop_trailing_assistant_messages,
+            constraint=self.constraint,
+        )
+        return replace(
+            description,
             task=prompt_of,
             runs_user_coroutines=not self._plays_as(SingleTurnRolloutProcessor),
             single_turn=True,

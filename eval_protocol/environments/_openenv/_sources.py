@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -14,11 +15,12 @@ from eval_protocol.environments._openenv._clients import build_client, open_clie
 from eval_protocol.environments._openenv._pool import ServerPool
 from eval_protocol.environments._openenv._server import Server, http_url, space_subdomain, space_url
 from eval_protocol.environments._openenv._wire import open_session
+from eval_protocol.environments._program import Program
 from eval_protocol.environments._seeds import row_number
 from eval_protocol.environments._session import Session
 from eval_protocol.environments._workers import Worker, deadline
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import EvaluationRow, digest
+from eval_protocol.models import EvaluationRow
 
 _DEFAULT_IMAGE = "browsergym-env:latest"
 _MOST_SERVERS = 8
@@ -89,13 +91,19 @@ class Source:
                     raise ConfigurationError(problem)
                 warnings.warn(problem, stacklevel=3)
 
-    def identity(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         """What tells one environment from another."""
-        names = (self.kind, "hub_repo_id", "env_client_cls", "env_vars", "tasks")
-        # A command's arguments may hold a key.
-        return {name: getattr(self, name) for name in names} | {
-            "env_command": self.env_command and digest(self.env_command)
-        }
+        names = (self.kind, "hub_repo_id", "env_client_cls", "env_vars", "tasks", "task_var", "default_headers")
+        settings = {name: getattr(self, name) for name in names}
+        if self.kind == "env_command":
+            return settings | {"env_command": Program(self._command_words(), given=self.env_command)}
+        if self.kind == "env_app" and _is_path(self.env_app):
+            return settings | {"server": Program([os.fspath(self.env_app)])}
+        return settings if self.kind in ("env_factory", "env_app") else settings | {"server": Program()}
+
+    def _command_words(self) -> list[str]:
+        command = self.env_command or ()
+        return shlex.split(command) if isinstance(command, str) else list(map(str, command))
 
     def url(self) -> str | None:
         """The address of a server that is already running."""

@@ -41,9 +41,6 @@ class Dialogue:
                 f"action_format is {self.action_format!r:.80}. Give a format from eval_protocol.actions."
             )
 
-    def identity(self) -> dict[str, Any]:
-        return vars(self) | {"action_format": self.action_format and self.action_format.instructions}
-
 
 class SteppedEnvironment(Environment):
     def __init__(

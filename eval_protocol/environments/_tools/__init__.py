@@ -6,6 +6,7 @@ from eval_protocol._lazy import export_lazily
 
 if TYPE_CHECKING:
     from eval_protocol.environments._tools._functions import FunctionTools
+    from eval_protocol.environments._tools._mcp_config import read_servers
     from eval_protocol.environments._tools._tool_calls import (
         ToolOutput,
         answer,
@@ -22,6 +23,7 @@ __all__ = [
     "ToolOutput",
     "answer",
     "read_arguments",
+    "read_servers",
     "spec_from_mcp",
     "tool_names",
     "user_message",

@@ -1,18 +1,10 @@
 """Keeping rows away from training, so that a gain on them means something."""
 
-import inspect
 from collections.abc import Sequence
 
-from eval_protocol.environments import reset_arguments, takes_argument
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow, digest
-from eval_protocol.rollouts import (
-    AgentRolloutProcessor,
-    EnvironmentRolloutProcessor,
-    OpenEnvRolloutProcessor,
-    RolloutProcessor,
-    SingleTurnRolloutProcessor,
-)
+from eval_protocol.rollouts import RolloutProcessor, description_of
 
 
 def hold_out(
@@ -22,7 +14,8 @@ def hold_out(
 
     The choice follows a hash, and not the dataset's order. Rows that ask the same go to the same side.
     """
-    keys = [digest(_task(row, processor)) for row in rows]
+    task_of = description_of(processor).task
+    keys = [digest(task_of(row)) for row in rows]
     questions = sorted(set(keys))
     count = round(amount * len(questions)) if amount < 1 else int(amount)
     if not 2 <= count < len(questions):
@@ -35,30 +28,3 @@ def hold_out(
         [row for row, key in zip(rows, keys, strict=True) if key not in held],
         [row for row, key in zip(rows, keys, strict=True) if key in held],
     )
-
-
-def _task(row: EvaluationRow, processor: RolloutProcessor) -> object:
-    """What the model is set to do. The id cannot stand for that, since equal rows are given different ones."""
-    prompt = _prompt(row)
-    if isinstance(processor, SingleTurnRolloutProcessor | AgentRolloutProcessor):
-        return prompt
-    if isinstance(processor, OpenEnvRolloutProcessor):
-        return [prompt, reset_arguments(row), processor._source.task(row)]
-    if isinstance(processor, EnvironmentRolloutProcessor) and _may_take_seed(processor._factory):
-        return [prompt, reset_arguments(row)]
-    # The user's own code makes the task, from any part of the row.
-    content = [prompt, row.input_metadata.dataset_info, row.ground_truth]
-    return content if any(content) else row.input_metadata.row_id
-
-
-def _may_take_seed(factory: object) -> bool:
-    if not callable(reset := getattr(factory, "reset", None)):
-        return True
-    return takes_argument(inspect.signature(reset).parameters, "seed")
-
-
-def _prompt(row: EvaluationRow) -> list[object]:
-    messages = list(row.messages)
-    while messages and messages[-1].role == "assistant":
-        messages.pop()
-    return [message.model_dump(include={"role", "content"}) for message in messages]

@@ -13,7 +13,7 @@ from eval_protocol._spec import Dataset, apply_settings, cases_of, new_experimen
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies import ModelSource, SamplingSettings, release_latest_model
-from eval_protocol.rollouts import SingleTurnRolloutProcessor
+from eval_protocol.rollouts import description_of
 from eval_protocol.runner import Evaluation, ExperimentResult, Settings, logger_of, run_evaluation
 from eval_protocol.training._batches import gather
 from eval_protocol.training._command._configs import grpo_config, lora_config, lora_fingerprint
@@ -52,7 +52,7 @@ class TrainingJob:
     ) -> None:
         evaluation = apply_settings(evaluation, settings)
         case = choose_case(evaluation, request.case)
-        single_turn = isinstance(evaluation.rollout_processor, SingleTurnRolloutProcessor)
+        single_turn = description_of(evaluation.rollout_processor).single_turn
         dataset = Dataset(evaluation, case)
         train_rows, self._held_out = hold_out(list(dataset), request.holdout, evaluation.rollout_processor)
         self._request, self._output = request, Output(request.output)

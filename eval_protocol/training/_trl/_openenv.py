@@ -1,9 +1,7 @@
 """Rollout functions for an OpenEnv environment, on prompts that come from any dataset."""
 
-import copy
 import dataclasses
 import importlib
-import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,7 +10,7 @@ from typing import Any
 from eval_protocol._spec import Evaluation, evaluations_in, import_file, override
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
-from eval_protocol.rollouts import OpenEnvRolloutProcessor, RolloutProcessor
+from eval_protocol.rollouts import OpenEnvRolloutProcessor, RolloutProcessor, reconfigured
 from eval_protocol.training._batches import Hooks
 from eval_protocol.training._trl._options import refuse_other_sampling, what_training_keeps
 from eval_protocol.training._trl._setup import choose_case
@@ -21,7 +19,6 @@ from eval_protocol.training._trl._trainer import model_name, require_trl
 RolloutFunc = Callable[[list[Any], Any], dict[str, list[Any]]]
 
 _DEFAULT_VLLM_MODEL = "Qwen/Qwen2.5-7B"
-_SOURCES = ("env_factory", "env_base_url", "env_app", "env_command", "hub_repo_id", "docker_image")
 _LOCAL = ("", "hf/", "vllm/", "hosted_vllm/")
 _DEFAULT_STEPS = 8
 
@@ -138,27 +135,7 @@ def _evaluation(
         raise ConfigurationError(
             f"The eval in {path} uses {type(own).__name__}, which does not take {', '.join(settings)}. Leave them out."
         )
-    other_source = dict.fromkeys(_SOURCES) if settings.keys() & set(_SOURCES) else {}
-    arguments = _arguments_of(own) | other_source | settings
-    processor = processor_cls(**arguments) if processor_cls else _reconfigured(own, arguments)
-    return override(evaluation, rollout_processor=processor)
-
-
-def _reconfigured(processor: OpenEnvRolloutProcessor, arguments: dict[str, Any]) -> OpenEnvRolloutProcessor:
-    """A copy, so that a subclass keeps its methods and its state, whatever its own constructor takes."""
-    if unknown := ", ".join(sorted(arguments.keys() - inspect.signature(OpenEnvRolloutProcessor).parameters.keys())):
-        raise ConfigurationError(
-            f"OpenEnvRolloutProcessor does not take {unknown}. For a subclass, give processor_cls."
-        )
-    changed = copy.copy(processor)
-    OpenEnvRolloutProcessor.__init__(changed, **arguments)
-    return changed
-
-
-def _arguments_of(processor: OpenEnvRolloutProcessor) -> dict[str, Any]:
-    limits = {name: getattr(processor, name) for name in ("max_episode_tokens", "max_episode_seconds")}
-    parts = (processor._source, processor._dialogue)
-    return limits | {field.name: getattr(part, field.name) for part in parts for field in dataclasses.fields(part)}
+    return override(evaluation, rollout_processor=reconfigured(own, settings, processor_cls))
 
 
 def _not_in_training(model: str) -> str:
