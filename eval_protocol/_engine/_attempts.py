@@ -3,114 +3,120 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
-from eval_protocol._engine._failures import error_status
-from eval_protocol._secrets import scrub
+from eval_protocol._engine._jobs import Job, Lane, keep_identity
+from eval_protocol._engine._tasks import being_cancelled
+from eval_protocol._spec import Evaluation
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, StoreError, exception_for_status_code
-from eval_protocol.models import EvaluationRow, Status
-from eval_protocol.rollouts import RolloutProcessor, RolloutProcessorConfig, with_retries
+from eval_protocol.models import POLICY, CompletionParams, EvaluationRow, Status, own_copy
+from eval_protocol.policies import Backends, CallScope, Ledger, Policy, RecordedPolicy, ledger_of
+from eval_protocol.rollouts import RolloutProcessor, RolloutProcessorConfig, description_of, with_retries
 
 
-class Rollout:
-    """One row's way through its attempts. `row` is always the latest state of it."""
+class Attempts:
+    def __init__(self, evaluation: Evaluation, backends: Backends) -> None:
+        self._evaluation = evaluation
+        self._processor = evaluation.rollout_processor
+        self._plays = description_of(self._processor).plays
+        self._backends = backends
+        self._semaphore = asyncio.Semaphore(evaluation.max_concurrent_rollouts)
+        self._configs: dict[Lane, RolloutProcessorConfig] = {}
+        self._ledgers: dict[str | None, Ledger] = {}
+        self.takes_whole_runs = type(self._processor).__call__ is not RolloutProcessor.__call__
 
-    def __init__(self, row: EvaluationRow, fresh: Callable[[], EvaluationRow]) -> None:
-        self.row = row
-        self.fresh = fresh
-        self.error: BaseException | None = None
-        self.attempts = 0
-        self.first_attempt: Awaitable[EvaluationRow] | None = None
-
-    def fail(self, error: BaseException) -> None:
-        self.error = error
-        status = self.row.rollout_status
-        if status.is_error():
-            status.message = scrub(status.message)
-        else:
-            self.row.rollout_status = error_status(error)
-
-
-def overrides_call(processor: RolloutProcessor) -> bool:
-    return type(processor).__call__ is not RolloutProcessor.__call__
-
-
-def start_together(rollouts: Sequence[Rollout], processor: RolloutProcessor, config: RolloutProcessorConfig) -> None:
-    """Give a processor that overrides `__call__` a whole run at once, as it expects."""
-    for rollout in rollouts:
-        config.logger.log(rollout.row)
-        rollout.attempts = 1
-    tasks = list(processor([rollout.row for rollout in rollouts], config))
-    if len(tasks) != len(rollouts):
-        for task in tasks:
-            task.cancel()
-        raise ConfigurationError(f"{type(processor).__name__} returned {len(tasks)} tasks for {len(rollouts)} rows.")
-    for rollout, task in zip(rollouts, tasks, strict=True):
-        rollout.first_attempt = task
-
-
-async def roll_out(rollout: Rollout, processor: RolloutProcessor, config: RolloutProcessorConfig) -> EvaluationRow:
-    """The finished row, or the last attempt's with an error status. Only what would spoil every row is raised."""
-    try:
-        await with_retries(lambda: attempt(rollout, processor, config), config.exception_handler_config)
-    except (ConfigurationError, StoreError):
-        raise
-    except (Exception, asyncio.CancelledError) as error:
-        if being_cancelled():
+    async def until_done(self, job: Job) -> None:
+        """It ends finished, or with the last attempt's error. Only what would spoil every row is raised."""
+        try:
+            await with_retries(partial(self.once, job), self._evaluation.exception_handler_config)
+        except (ConfigurationError, StoreError):
             raise
-        rollout.fail(error)
-    return rollout.row
+        except (Exception, asyncio.CancelledError) as error:
+            if being_cancelled():
+                raise
+            job.fail(error)
 
+    async def once(self, job: Job) -> None:
+        config, rollout_id = self._config(job.lane), job.row.execution_metadata.rollout_id
+        try:
+            result = await self._ask_processor(job, config)
+            if not isinstance(result, EvaluationRow):
+                name = type(self._processor).__name__
+                raise ConfigurationError(f"{name} must return the row, not {type(result).__name__}.")
+            job.row = keep_identity(result, job.row)
+        finally:
+            if ledger := self._ledgers.pop(rollout_id, None):
+                ledger.close(job.row)
+        status = job.row.rollout_status
+        if status.is_error():
+            raise exception_for_status_code(status.code, status.message) or EvalProtocolError()
+        if config.post_processor is not None:
+            config.post_processor.process(job.row)
+        if job.needs_rollout:
+            job.row.rollout_status = Status.rollout_finished()
 
-def being_cancelled() -> bool:
-    """Tells our own cancellation from a CancelledError that leaked out of user code."""
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
+    def start_together(self, lane: Lane, jobs: Sequence[Job]) -> None:
+        """Give a processor that overrides `__call__` a whole run at once, as it expects."""
+        with CallScope([self._begin(job) for job in jobs]):
+            tasks = list(self._processor([job.row for job in jobs], self._config(lane)))
+        if len(tasks) != len(jobs):
+            for task in tasks:
+                task.cancel()
+            name = type(self._processor).__name__
+            raise ConfigurationError(f"{name} returned {len(tasks)} tasks for {len(jobs)} rows.")
+        for job, task in zip(jobs, tasks, strict=True):
+            job.first_attempt = task
 
-
-async def attempt(rollout: Rollout, processor: RolloutProcessor, config: RolloutProcessorConfig) -> None:
-    if rollout.first_attempt is not None:
-        pending, rollout.first_attempt = rollout.first_attempt, None
-        result = await pending
-    elif overrides_call(processor):
-        retry_config = dataclasses.replace(config, kwargs={**config.kwargs, "start_server": rollout.attempts == 0})
-        result = await processor([_begin(rollout, config)], retry_config)[0]
-    else:
+    async def _ask_processor(self, job: Job, config: RolloutProcessorConfig) -> Any:
+        if job.first_attempt is not None:
+            pending, job.first_attempt = job.first_attempt, None
+            return await pending
+        if self.takes_whole_runs:
+            config = dataclasses.replace(config, kwargs={**config.kwargs, "start_server": job.attempts == 0})
+            with CallScope([self._begin(job)]):
+                return await self._processor([job.row], config)[0]
         async with config.semaphore:
             started = time.perf_counter()
-            result = await processor.rollout(_begin(rollout, config), config)
+            with CallScope([self._begin(job)]):
+                result = await self._processor.rollout(job.row, config)
             if isinstance(result, EvaluationRow) and result.execution_metadata.rollout_duration_seconds is None:
                 result.execution_metadata.rollout_duration_seconds = time.perf_counter() - started
-    if not isinstance(result, EvaluationRow):
-        raise ConfigurationError(f"{type(processor).__name__} must return the row, not {type(result).__name__}.")
-    row = rollout.row = keep_identity(result, rollout.row)
-    if row.rollout_status.is_error():
-        raise exception_for_status_code(row.rollout_status.code, row.rollout_status.message) or EvalProtocolError()
-    if config.post_processor is not None:
-        config.post_processor.process(row)
-    if row.rollout_status.is_running():
-        row.rollout_status = Status.rollout_finished()
+            return result
 
+    def _begin(self, job: Job) -> Ledger:
+        failed = job.row
+        if job.attempts:
+            job.row = job.fresh()
+        if self._plays and job.row is not failed:
+            job.replaces(failed)
+        job.attempts += 1
+        job.lane.logger.log(job.row)
+        # A second attempt means that the first was no good, and replaying it would fail in the same way.
+        replies = job.lane.cache and job.lane.cache.replies_for(job.row, replay=job.attempts == 1)
+        ledger = self._ledgers[job.row.execution_metadata.rollout_id] = Ledger(job.row, self._backends, replies=replies)
+        return ledger
 
-def _begin(rollout: Rollout, config: RolloutProcessorConfig) -> EvaluationRow:
-    if rollout.attempts:
-        rollout.row = rollout.fresh()
-    rollout.attempts += 1
-    config.logger.log(rollout.row)
-    return rollout.row
+    def _config(self, lane: Lane) -> RolloutProcessorConfig:
+        if lane not in self._configs:
+            evaluation = self._evaluation
+            self._configs[lane] = RolloutProcessorConfig(
+                # A processor that edits its parameters must not change the next run's.
+                completion_params=own_copy(dict(lane.params)),
+                mcp_config_path=evaluation.mcp_config_path or "",
+                semaphore=self._semaphore,
+                server_script_path=evaluation.server_script_path,
+                steps=evaluation.steps,
+                logger=lane.logger,
+                kwargs=dict(evaluation.rollout_processor_kwargs or {}),
+                exception_handler_config=evaluation.exception_handler_config,
+                policy_factory=partial(self._policy, lane),
+            )
+        return self._configs[lane]
 
-
-def keep_identity(returned: EvaluationRow, given: EvaluationRow) -> EvaluationRow:
-    """User code may hand back a row that it built anew. It takes the place of the one that it was given."""
-    if returned is not given:
-        for name in ("invocation_id", "experiment_id", "rollout_id", "run_id", "row_index", "run_index", "training"):
-            setattr(returned.execution_metadata, name, getattr(given.execution_metadata, name))
-        for name in given.execution_metadata.model_fields_set - returned.execution_metadata.model_fields_set:
-            setattr(returned.execution_metadata, name, getattr(given.execution_metadata, name))
-        returned.input_metadata.row_id = given.input_metadata.row_id
-        returned.input_metadata.completion_params = given.input_metadata.completion_params
-        returned.eval_metadata = returned.eval_metadata or given.eval_metadata
-        returned.pid = given.pid
-        if returned.rollout_status.is_running():
-            returned.rollout_status = given.rollout_status
-    return returned
+    def _policy(self, lane: Lane, row: EvaluationRow, params: CompletionParams, role: str = POLICY) -> Policy:
+        # By its id first, since a processor may play rows in a task that it started for another.
+        ledger = self._ledgers.get(row.execution_metadata.rollout_id) or ledger_of(row)
+        own = lane.own_policies(row, params) if lane.own_policies and role == POLICY else None
+        return RecordedPolicy(self._backends.of(params), ledger, role, own)

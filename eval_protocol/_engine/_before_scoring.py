@@ -51,10 +51,19 @@ def undo_scoring(row: EvaluationRow) -> EvaluationRow:
     status = row.eval_metadata.status if row.eval_metadata else None
     if status is None or not (status.is_running() or row.get_outcome() == "aborted"):
         row.evaluation_result = None
+    for call in row.execution_metadata.calls or ():
+        call.discarded |= call.scoring
     before = (row.execution_metadata.extra or {}).pop(_KEY, {})
     if "dataset_info" in before:
         row.input_metadata.dataset_info = before.pop("dataset_info")
     restored = EvaluationRow.model_validate(before)
     for name in before:
         setattr(row, name, getattr(restored, name))
+    return row
+
+
+def forget_scoring_calls(row: EvaluationRow) -> EvaluationRow:
+    """For a copy in another run, which did not pay for them. They come last, so no other call points at them."""
+    if calls := row.execution_metadata.calls:
+        row.execution_metadata.calls = [call for call in calls if not call.scoring] or None
     return row

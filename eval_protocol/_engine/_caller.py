@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 import signal
 import sys
@@ -31,6 +32,7 @@ class _Call:
     def __init__(self, function: Callable[[], Any], limit: float | None) -> None:
         self.function = function
         self.limit = limit
+        self.context = contextvars.copy_context()
         self.task: asyncio.Task[None] | None = None
         self.abandoned = False
         self.started: float | None = None
@@ -71,7 +73,7 @@ class Caller:
         return value
 
     def _start(self, call: _Call, outcome: asyncio.Future[Any]) -> None:
-        call.task = self._loop.create_task(self._run(call, outcome))
+        call.task = self._loop.create_task(self._run(call, outcome), context=call.context)
 
     def _abandon(self, call: _Call) -> None:
         call.abandoned = True

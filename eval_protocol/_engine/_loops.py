@@ -12,6 +12,8 @@ import threading
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
+from eval_protocol.exceptions import ConfigurationError
+
 _T = TypeVar("_T")
 
 _lock = threading.Lock()
@@ -102,20 +104,36 @@ def _close(loop: asyncio.AbstractEventLoop) -> None:
     loop.close()
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 @contextlib.contextmanager
 def _outer_loop_paused() -> Iterator[None]:
-    """Hide the loop that is running on this thread. Moving to another thread would cost scorers their signals."""
-    outer = asyncio._get_running_loop()
-    if outer is None:
+    """Hide the loop that is running on this thread. Moving to another thread would cost scorers their signals.
+
+    This is the only use of asyncio's private functions.
+    """
+    if (outer := running_loop()) is None:
         yield
         return
+    try:
+        leave, enter, set_running = asyncio._leave_task, asyncio._enter_task, asyncio._set_running_loop
+    except AttributeError:
+        raise ConfigurationError(
+            "This version of Python cannot pause the event loop that is running here. Await run_evaluation_async "
+            "instead, or make this call from a thread that runs no loop."
+        ) from None
     task = asyncio.current_task(outer)
     if task:
-        asyncio._leave_task(outer, task)
-    asyncio._set_running_loop(None)
+        leave(outer, task)
+    set_running(None)
     try:
         yield
     finally:
-        asyncio._set_running_loop(outer)
+        set_running(outer)
         if task:
-            asyncio._enter_task(outer, task)
+            enter(outer, task)

@@ -9,10 +9,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from eval_protocol._engine._attempts import being_cancelled, keep_identity
 from eval_protocol._engine._before_scoring import Unscored
 from eval_protocol._engine._caller import Caller, Overdue
 from eval_protocol._engine._failures import error_status
+from eval_protocol._engine._jobs import keep_identity
+from eval_protocol._engine._tasks import being_cancelled
 from eval_protocol._spec import Evaluation, required_parameters, row_parameter
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
 from eval_protocol.models import EvalMetadata, EvaluateResult, EvaluationRow, MetricResult, Status

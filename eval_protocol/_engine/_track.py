@@ -6,8 +6,11 @@ import os
 import time
 from array import array
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
+from eval_protocol._engine._before_scoring import forget_scoring_calls
+from eval_protocol._engine._jobs import Lane
 from eval_protocol._results import ExperimentResult, RowBrief, Tally
 from eval_protocol._secrets import redact
 from eval_protocol._spool import Spool
@@ -17,10 +20,10 @@ from eval_protocol.models import EvalMetadata, EvaluationRow, Experiment, Status
 _EXAMPLES = 5
 
 
-class Track:
+class Track(Lane):
     def __init__(self, experiment: Experiment, logger: DatasetLogger, version: str) -> None:
+        super().__init__(logger)
         self.experiment = experiment
-        self.logger = logger
         self.tally = Tally()
         self.notes: list[Callable[[], str]] = []
         """Remarks for the user, worded when the experiment ends."""
@@ -57,12 +60,23 @@ class Track:
         )
         return row
 
-    def completion_params(self) -> dict[str, Any]:
-        """A row's own copy, without secrets."""
-        return dict(json.loads(self._params))
+    def begin(
+        self, row: EvaluationRow, row_index: int, run_index: int, rollout_id: str, *, plays: bool = True
+    ) -> EvaluationRow:
+        """Stamp a dataset's row, which may be an earlier run's export. Unless it is to be played, it is the rollout."""
+        execution = self.stamp(row, row_index, run_index, rollout_id).execution_metadata
+        row.created_at = datetime.now(UTC)
+        row.input_metadata.completion_params = json.loads(self._params)
+        if not plays:
+            return forget_scoring_calls(row)
+        if execution.calls:
+            execution.calls = None
+        if not row.rollout_status.is_running():
+            row.rollout_status, row.evaluation_result = Status.rollout_running(), None
+            execution.usage = execution.cost_metrics = execution.tokens = execution.token_error = None
+        return row
 
     def count(self, row: EvaluationRow) -> None:
-        """Take in a row that has ended."""
         execution, score = row.execution_metadata, row.get_score()
         place = (execution.row_index or 0) * self.experiment.num_runs + (execution.run_index or 0)
         self.tally.add(row)

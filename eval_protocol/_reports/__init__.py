@@ -15,10 +15,12 @@ if TYPE_CHECKING:
         cause_lines,
         change_lines,
         comparison_lines,
+        cost_text,
         duration_text,
         failure_text,
         score_text,
         shows_flipped,
+        usage_lines,
     )
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "check_writable",
     "comparison_lines",
     "comparison_report",
+    "cost_text",
     "duration_text",
     "failure_text",
     "find_baseline",
@@ -37,6 +40,7 @@ __all__ = [
     "score_text",
     "shows_flipped",
     "summary_fields",
+    "usage_lines",
     "write_file",
     "write_requested_files",
     "write_rows",

@@ -9,6 +9,7 @@ from eval_protocol._reports._wording import (
     comparison_lines,
     examples_title,
     results_table,
+    role_remarks,
     worth_showing,
 )
 from eval_protocol._results import Comparison, ExperimentResult, RowBrief
@@ -40,7 +41,7 @@ def _details(result: ExperimentResult) -> list[str]:
     blocks = [f"**Failed.** {_escaped(failure)}" for failure in result.experiment.failures]
     if result.comparison:
         blocks += _comparison_blocks(result.comparison)
-    blocks += map(_escaped, result.notes)
+    blocks += map(_escaped, [*result.notes, *role_remarks(result.summary)])
     if result.summary.causes:
         blocks += ["Unscored rows:", "\n".join(f"- {_code(line, table=False)}" for line in cause_lines(result.summary))]
     if result.comparison or not result.passed:

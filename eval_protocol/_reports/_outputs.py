@@ -57,6 +57,8 @@ def summary_fields(result: ExperimentResult) -> dict[str, Any]:
         "pass_all_k": summary.pass_all_k,
         "total_tokens": summary.total_tokens,
         "cost_dollars": summary.cost_dollars,
+        "usage_by_role": {role: usage.model_dump() for role, usage in summary.usage_by_role.items()} or None,
+        "total_cost_dollars": summary.total_cost_dollars,
     }
     return {
         "suite": experiment.name,

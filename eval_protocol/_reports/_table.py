@@ -11,6 +11,7 @@ from eval_protocol._reports._wording import (
     change_lines,
     comparison_lines,
     results_table,
+    role_remarks,
     shows_flipped,
 )
 from eval_protocol._results import ExperimentResult
@@ -54,7 +55,7 @@ def _line(cells: dict[str, str], widths: dict[str, int], indented: bool, style: 
 
 def _remarks(result: ExperimentResult) -> list[str]:
     """What a failure has already said, above the table, is not said again."""
-    remarks = [one_line(note, 300) for note in result.notes]
+    remarks = [one_line(note, 300) for note in [*result.notes, *role_remarks(result.summary)]]
     if result.passed:
         remarks += [f"Unscored: {line}" for line in cause_lines(result.summary)]
         remarks += [*comparison_lines(result.comparison), *change_lines(result.comparison)] if result.comparison else []

@@ -1,11 +1,11 @@
 """Results as plain sentences and table cells, shared by the terminal and the Markdown report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from eval_protocol._results import Comparison, ExperimentResult, RowBrief
 from eval_protocol._secrets import scrub
 from eval_protocol._text import one_line
-from eval_protocol.models import Summary
+from eval_protocol.models import POLICY, RoleUsage, Summary
 
 _CAUSES_SHOWN = 5
 
@@ -22,6 +22,29 @@ def duration_text(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def cost_text(dollars: float | None) -> str:
+    return "unknown" if dollars is None else f"${dollars:.{2 if dollars >= 1 else 4}f}"
+
+
+def usage_lines(roles: Mapping[str, RoleUsage]) -> list[str]:
+    return [f"{one_line(role, 40)}: {_usage_text(usage)}" for role, usage in roles.items()]
+
+
+def _usage_text(usage: RoleUsage) -> str:
+    counts = {"call": usage.calls, "token": usage.total_tokens}
+    parts = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count is not None]
+    return ", ".join([*parts, "cost unknown" if usage.cost_dollars is None else cost_text(usage.cost_dollars)])
+
+
+def role_remarks(summary: Summary) -> list[str]:
+    """Nothing when the table's own figures, which are the policy's, say it all."""
+    return [f"Usage by role. {'; '.join(usage_lines(summary.usage_by_role))}."] if _has_other_roles(summary) else []
+
+
+def _has_other_roles(summary: Summary) -> bool:
+    return bool(summary.usage_by_role.keys() - {POLICY})
 
 
 def verdict_text(result: ExperimentResult) -> str:
@@ -49,9 +72,8 @@ def _cells(result: ExperimentResult, everyone: Sequence[ExperimentResult]) -> di
         "scored": f"{summary.scored:,}/{experiment.total or 0:,}",
         "truncated": f"{summary.truncated:,}",
         "tokens": "-" if summary.total_tokens is None else f"{summary.total_tokens:,}",
-        "cost": None
-        if summary.cost_dollars is None
-        else f"${summary.cost_dollars:.{2 if summary.cost_dollars >= 1 else 4}f}",
+        "cost": None if summary.cost_dollars is None else cost_text(summary.cost_dollars),
+        "total cost": cost_text(summary.total_cost_dollars) if _has_other_roles(summary) else None,
         "time": duration_text(experiment.duration_seconds or 0),
         "verdict": verdict_text(result),
     }

@@ -94,9 +94,19 @@ def _echo_run(run: "Experiment", summary: "Summary") -> None:
             ("Metrics", ", ".join(metrics)),
             ("Tokens", None if summary.total_tokens is None else f"{summary.total_tokens:,}"),
             ("Cost", None if summary.cost_dollars is None else f"${summary.cost_dollars:.4f}"),
+            *_spending_facts(summary),
             ("Unscored", "\n".join(cause_lines(summary))),
         ]
     )
+
+
+def _spending_facts(summary: "Summary") -> list[tuple[str, object]]:
+    from eval_protocol._reports import cost_text, usage_lines
+
+    roles = summary.usage_by_role
+    if not any(usage.calls for usage in roles.values()):
+        return []
+    return [("Calls", "\n".join(usage_lines(roles))), ("Total cost", cost_text(summary.total_cost_dollars))]
 
 
 def _echo_scores(scores: "list[RowScore]") -> None:
@@ -117,6 +127,9 @@ def _echo_scores(scores: "list[RowScore]") -> None:
 
 
 def _echo_rollout(row: "EvaluationRow") -> None:
+    from eval_protocol.models import Summary, note_spending, spending_of
+
+    note_spending(spending := Summary(), spending_of(row))
     execution, result, score = row.execution_metadata, row.evaluation_result, row.get_score()
     metrics = [
         f"{name} {number_text(metric.score) if metric.is_score_valid else 'invalid'}  {metric.reason}"
@@ -138,6 +151,7 @@ def _echo_rollout(row: "EvaluationRow") -> None:
                 "Tokens",
                 execution.usage and f"{execution.usage.prompt_tokens} in, {execution.usage.completion_tokens} out",
             ),
+            *_spending_facts(spending),
         ]
     )
     for message in row.messages:

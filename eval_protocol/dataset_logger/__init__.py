@@ -11,6 +11,7 @@ from eval_protocol.dataset_logger._loggers import (
 )
 from eval_protocol.dataset_logger._reading import Changes, RowScore
 from eval_protocol.dataset_logger._repair import parse_row as parse_row
+from eval_protocol.dataset_logger._replies import ReplyFile as ReplyFile
 from eval_protocol.dataset_logger._search import search_query
 from eval_protocol.dataset_logger._snapshot import bindable as bindable
 from eval_protocol.dataset_logger._store import (

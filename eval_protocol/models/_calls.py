@@ -71,6 +71,11 @@ class CallDelta(_CallFacts):
     tokens: TokenDelta | int | None = None
     """Its `reused` ids are those of call `shares` too."""
 
+    @property
+    def is_played(self) -> bool:
+        """It is one of the turns of the episode that the row shows."""
+        return self.role == POLICY and not (self.discarded or self.scoring)
+
 
 def as_sent(message: Message) -> Message:
     """A copy that later edits cannot reach, without our note of the step that followed."""
@@ -126,7 +131,6 @@ def with_pointers(deltas: Sequence[CallDelta], row: "EvaluationRow") -> list[dic
     # Reading may have to drop something that is no message, which would move the ones after it.
     messages = row.messages if all(isinstance(m, Message) and type(m.role) is str for m in row.messages) else []
     turns = enumerate(row.execution_metadata.tokens or ())
-    turn = next(turns, None)
     shared = {"completion_params": row.input_metadata.completion_params, "tools": row.tools}
     first_holders: dict[int, int] = {}
     written = []
@@ -140,8 +144,8 @@ def with_pointers(deltas: Sequence[CallDelta], row: "EvaluationRow") -> list[dic
             at if at < len(messages) and is_sent_as(messages[at], cast(Message, message)) else message
             for at, message in enumerate([*delta.new_messages, delta.reply], delta.reused)
         )
-        if turn and isinstance(delta.tokens, TokenDelta) and vars(turn[1]) | {"follows": None} == vars(delta.tokens):
-            fields["tokens"], turn = turn[0], next(turns, None)
+        if delta.is_played and isinstance(delta.tokens, TokenDelta) and (turn := next(turns, None)):
+            fields["tokens"] = turn[0] if vars(turn[1]) | {"follows": None} == vars(delta.tokens) else delta.tokens
         written.append(fields)
     return written
 

@@ -38,7 +38,7 @@ def spending_of(row: EvaluationRow) -> dict[str, Spent]:
     played = None
     for call in execution.calls or ():
         spent = _spent(1, call.usage, call.cost)
-        if call.role == POLICY and not (call.discarded or call.scoring):
+        if call.is_played:
             played = spent.plus(played)
         else:
             roles[call.role] = spent.plus(roles.get(call.role))
@@ -46,7 +46,7 @@ def spending_of(row: EvaluationRow) -> dict[str, Spent]:
     own = _spent(None, execution.usage, execution.cost_metrics)
     if played is None:
         played = own if row.rollout_status.is_finished() or own != (None, None, None) else None
-    elif own.total_tokens is not None:
+    elif own.total_tokens is not None and own.total_tokens >= (played.total_tokens or 0):
         played = own._replace(calls=played.calls)
     if played is not None:
         roles[POLICY] = played.plus(roles.get(POLICY))

@@ -3,8 +3,20 @@
 from typing import TYPE_CHECKING
 
 from eval_protocol._lazy import export_lazily
+from eval_protocol.policies._calls import (
+    Backend as Backend,
+    Backends as Backends,
+    CallScope as CallScope,
+    Ledger as Ledger,
+    RecordedPolicy as RecordedPolicy,
+    Replies as Replies,
+    Request as Request,
+    create_policy,
+    ledger_of as ledger_of,
+    policy_of as policy_of,
+    recorded as recorded,
+)
 from eval_protocol.policies._policy import Policy, Turn
-from eval_protocol.policies._resolve import create_policy
 
 if TYPE_CHECKING:
     from eval_protocol.policies._chat import (

@@ -10,8 +10,7 @@ from eval_protocol.policies._policy import Policy
 _OPENAI_NAME = re.compile(r"(gpt-|chatgpt-|ft:gpt-|o\d)[^/]*")
 
 
-def create_policy(completion_params: CompletionParams) -> Policy:
-    """The policy for `completion_params["model"]`, which is `provider/name`. Nothing is loaded or contacted yet."""
+def resolve_policy(completion_params: CompletionParams) -> Policy:
     from eval_protocol.policies._providers import PROVIDERS, fallback_url
 
     params = clean_params(completion_params)

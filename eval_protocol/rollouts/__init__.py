@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 from eval_protocol._lazy import export_lazily
 from eval_protocol.rollouts._description import ProcessorDescription
 from eval_protocol.rollouts._episode import EpisodeProcessor
+from eval_protocol.rollouts._policy_factory import PolicyFactory as PolicyFactory
 from eval_protocol.rollouts._processor import (
     NoOpRolloutProcessor,
     NoOpRolloutResultPostProcessor,
-    PolicyFactory as PolicyFactory,
     RolloutProcessor,
     RolloutProcessorConfig,
     RolloutResultPostProcessor,
-    SharedPolicies as SharedPolicies,
     description_of as description_of,
 )
 from eval_protocol.rollouts._retry import (

@@ -14,7 +14,7 @@ from eval_protocol.actions import Constraint
 from eval_protocol.environments import Environment, Step
 from eval_protocol.exceptions import ConfigurationError, ContextLengthError, DeadlineExceededError
 from eval_protocol.models import CompletionParams, EvaluationRow, TerminationReason
-from eval_protocol.policies import Policy, Turn
+from eval_protocol.policies import Policy, Turn, recorded
 from eval_protocol.rollouts._description import ProcessorDescription
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.rollouts._recorder import EpisodeRecorder
@@ -50,7 +50,7 @@ class EpisodeProcessor(RolloutProcessor, ABC):
         if self.default_completion_params or not row.input_metadata.completion_params:
             row.input_metadata.completion_params = redact(params)
         system_prompt = params.pop("system_prompt", None)
-        policy = self.create_policy(row, params, config)
+        policy = recorded(self.create_policy(row, params, config), row, params)
         recorder = EpisodeRecorder(row)
         async with self.create_environment(row, config) as environment:
             opening = await environment.reset(row)

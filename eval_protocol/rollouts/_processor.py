@@ -2,32 +2,14 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from eval_protocol.dataset_logger import DatasetLogger, default_logger
 from eval_protocol.models import CompletionParams, EvaluationRow
-from eval_protocol.policies import Policy, create_policy
 from eval_protocol.rollouts._description import Arguments, ProcessorDescription
+from eval_protocol.rollouts._policy_factory import PolicyFactory, SharedPolicies, taking_roles
 from eval_protocol.rollouts._retry import ExceptionHandlerConfig
-
-PolicyFactory = Callable[[EvaluationRow, CompletionParams], Policy]
-
-
-class SharedPolicies:
-    """The default `PolicyFactory`: rows with equal parameters share one policy, made when the first needs it."""
-
-    def __init__(self) -> None:
-        self._made: list[tuple[CompletionParams, Policy]] = []
-
-    def __call__(self, row: EvaluationRow, params: CompletionParams) -> Policy:
-        for known, policy in self._made:
-            if known == params:
-                return policy
-        policy = create_policy(params)
-        self._made = [(dict(params), policy), *self._made[:7]]
-        return policy
 
 
 class RolloutResultPostProcessor(ABC):
@@ -53,7 +35,10 @@ class RolloutProcessorConfig:
     exception_handler_config: ExceptionHandlerConfig | None = None
     post_processor: RolloutResultPostProcessor | None = None
     policy_factory: PolicyFactory = field(default_factory=SharedPolicies)
-    """Gives each episode its policy. Training and the reply cache put their own here."""
+    """Call it with a row, parameters and, for any model but the one under test, a `role`. Calls go on the row."""
+
+    def __post_init__(self) -> None:
+        self.policy_factory = taking_roles(self.policy_factory)
 
 
 class RolloutProcessor:

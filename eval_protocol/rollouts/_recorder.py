@@ -6,14 +6,14 @@ from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.environments import Opening, Step
 from eval_protocol.models import (
     ChatCompletionContentPartTextParam,
-    CostMetrics,
     EvaluationRow,
     Message,
     Status,
     TerminationReason,
-    TokenDelta,
     TurnTokens,
-    Usage,
+    add_cost,
+    add_usage,
+    token_delta,
 )
 from eval_protocol.policies import Turn
 
@@ -67,9 +67,8 @@ class EpisodeRecorder:
         execution.finish_reason = turn.finish_reason
         execution.truncated |= turn.finish_reason == "length"
         execution.tool_call_count = (execution.tool_call_count or 0) + len(turn.message.tool_calls or ())
-        # A total that leaves out a turn would look like a real one, so one unknown turn makes it unknown.
-        execution.usage = turn.usage if self.turns == 1 else _add_usage(execution.usage, turn.usage)
-        execution.cost_metrics = turn.cost if self.turns == 1 else _add_cost(execution.cost_metrics, turn.cost)
+        execution.usage = turn.usage if self.turns == 1 else add_usage(execution.usage, turn.usage)
+        execution.cost_metrics = turn.cost if self.turns == 1 else add_cost(execution.cost_metrics, turn.cost)
         execution.token_error = execution.token_error or turn.token_error
         if turn.tokens:
             self._add_tokens(turn.tokens)
@@ -116,37 +115,8 @@ class EpisodeRecorder:
         return execution.extra
 
     def _add_tokens(self, tokens: TurnTokens) -> None:
-        seen, prompt = self._seen_ids, tokens.prompt_ids
-        if prompt[: len(seen)] == seen:
-            reused = len(seen)
-        else:
-            reused = next((i for i, (a, b) in enumerate(zip(seen, prompt, strict=False)) if a != b), len(prompt))
         execution = self._row.execution_metadata
         if execution.tokens is None:
             execution.tokens = []
-        execution.tokens.append(
-            TokenDelta(
-                reused=reused,
-                new_prompt_ids=prompt[reused:],
-                completion_ids=tokens.completion_ids,
-                logprobs=tokens.logprobs,
-            )
-        )
-        self._seen_ids = prompt + tokens.completion_ids
-
-
-def _add_usage(a: Usage | None, b: Usage | None) -> Usage | None:
-    if a is None or b is None:
-        return None
-    return Usage(
-        prompt_tokens=a.prompt_tokens + b.prompt_tokens,
-        completion_tokens=a.completion_tokens + b.completion_tokens,
-        total_tokens=a.total_tokens + b.total_tokens,
-    )
-
-
-def _add_cost(a: CostMetrics | None, b: CostMetrics | None) -> CostMetrics | None:
-    if a is None or b is None:
-        return None
-    pairs = {name: (getattr(a, name), getattr(b, name)) for name in CostMetrics.model_fields}
-    return CostMetrics(**{name: sum(pair) for name, pair in pairs.items() if None not in pair})
+        execution.tokens.append(token_delta(tokens, self._seen_ids))
+        self._seen_ids = tokens.prompt_ids + tokens.completion_ids

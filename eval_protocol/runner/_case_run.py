@@ -1,26 +1,29 @@
 """One test case from start to verdict. This coroutine runs on the caller's thread."""
 
 import asyncio
-import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
 from eval_protocol._collector import fewer_collections
-from eval_protocol._engine import Caller, Pipeline, RunStoppedError, Scorer, Track, describe, on_rollout_loop
+from eval_protocol._engine import (
+    Breaker,
+    Engine,
+    OwnPolicies,
+    ReplyCache,
+    RunStoppedError,
+    Scorer,
+    Track,
+    describe,
+)
 from eval_protocol._reports import check_writable, find_baseline
 from eval_protocol._results import ExperimentResult
 from eval_protocol._spec import Case, Evaluation, Settings
-from eval_protocol.dataset_logger import default_db_path
+from eval_protocol.dataset_logger import ReplyFile, default_db_path
 from eval_protocol.exceptions import ConfigurationError, StoreError
-from eval_protocol.models import CompletionParams, own_copy
-from eval_protocol.rollouts import PolicyFactory, RolloutProcessor, RolloutProcessorConfig, SharedPolicies
-from eval_protocol.runner._breaker import Breaker
 from eval_protocol.runner._conclude import conclude
 from eval_protocol.runner._prepare import Prepared, prepare
-
-_WITHOUT_USER_COROUTINES = ("SingleTurnRolloutProcessor", "NoOpRolloutProcessor", "OpenEnvRolloutProcessor")
 
 
 class Observer:
@@ -38,7 +41,7 @@ async def run_case(
     *,
     fixtures: Mapping[str, Any],
     observer: Observer,
-    policies: PolicyFactory | None = None,
+    policies: OwnPolicies | None = None,
 ) -> list[ExperimentResult]:
     """`evaluation` already has the settings applied. A failed gate is a result; only what prevents a verdict raises."""
     arguments = {**fixtures, **case.kwargs}
@@ -59,16 +62,17 @@ async def run_case(
             if policies is not None:
                 raise ConfigurationError("--ep-ray cannot be used here: the model is in this process.")
             evaluation, scorer = move_to_ray(evaluation, case.members, arguments, settings, tracks, cleanups)
-        pipeline = _pipeline(evaluation, case, settings, prepared, scorer, policies or SharedPolicies(), cleanups)
-        on_loop = _here if _needs_one_loop(evaluation, case) and settings.ray is None else on_rollout_loop
+        _equip(prepared, evaluation, case, settings, policies, cleanups)
+        engine = Engine(evaluation, scorer, () if settings.ray else case.members)
+        cleanups.push_async_callback(engine.clean_up)
         if not settings.rescore:
-            set_up(evaluation.rollout_processor, cleanups, on_loop)
+            engine.set_up()
         for track in tracks:
             track.logger.log_experiment(track.experiment)
             track.logger.flush()  # A store that cannot be written is found before anything is paid for.
         observer.started(tracks)
         try:
-            await on_loop(pipeline.run(prepared.groups, prepared.group_count))
+            await engine.run(lambda pipeline: pipeline.stream(prepared.groups, prepared.group_count), lanes=len(tracks))
         except RunStoppedError as error:
             stopped = str(error)
         except BaseException as error:
@@ -87,65 +91,23 @@ async def run_case(
     return results
 
 
-def _needs_one_loop(evaluation: Evaluation, case: Case) -> bool:
-    """An async scorer may share a client or a lock with the user's code in the rollout, and those work on one loop."""
-    only_ours = type(evaluation.rollout_processor).__name__ in _WITHOUT_USER_COROUTINES
-    own_client = any("http_client" in params for params in case.members)
-    return inspect.iscoroutinefunction(evaluation.function) and (own_client or not only_ours)
-
-
-async def _here(work: Coroutine[Any, Any, Any]) -> Any:
-    return await work
-
-
-def set_up(
-    processor: RolloutProcessor, cleanups: AsyncExitStack, on_loop: Callable[[Any], Awaitable[Any]] = on_rollout_loop
-) -> None:
-    # Registered first, so that a setup that fails halfway is undone too.
-    cleanups.callback(processor.cleanup)
-    cleanups.push_async_callback(lambda: on_loop(processor.acleanup()))
-    processor.setup()
-
-
-def _pipeline(
+def _equip(
+    prepared: Prepared,
     evaluation: Evaluation,
     case: Case,
     settings: Settings,
-    prepared: Prepared,
-    scorer: Scorer,
-    policies: PolicyFactory,
+    policies: OwnPolicies | None,
     cleanups: AsyncExitStack,
-) -> Pipeline:
-    semaphore = asyncio.Semaphore(evaluation.max_concurrent_rollouts)
-    configs, breakers = {}, {}
+) -> None:
+    """Tell each experiment's lane who plays its rows, and when to give up."""
+    replies = ReplyFile(Path(settings.db or default_db_path()).expanduser()) if settings.cache else None
+    if replies:
+        cleanups.callback(replies.close)
     for member, track in enumerate(prepared.tracks):
-        params = {} if settings.rescore else case.members[member]
-        config = configs[track] = processor_config(evaluation, params, semaphore)
-        config.logger, config.policy_factory = track.logger, policies
-        if settings.cache and not settings.rescore:
-            from eval_protocol._engine import ReplyCache
-
-            path = Path(settings.db or default_db_path()).expanduser().with_suffix(".replies.db")
-            config.policy_factory = cache = ReplyCache(path, policies, member)
-            track.notes.append(cache.describe)
-            cleanups.callback(cache.close)
+        track.params, track.own_policies = {} if settings.rescore else case.members[member], policies
+        if replies:
+            track.cache = ReplyCache(replies, member)
+            track.notes.append(track.cache.describe)
         has_worked = track in prepared.stored and prepared.stored[track].any_scored
         tolerant = evaluation.max_unscored == 1
-        breakers[track] = Breaker(evaluation.max_concurrent_rollouts, has_worked=has_worked, tolerant=tolerant)
-    return Pipeline(evaluation, scorer, Caller(), configs, breakers)
-
-
-def processor_config(
-    evaluation: Evaluation, params: CompletionParams, semaphore: asyncio.Semaphore
-) -> RolloutProcessorConfig:
-    """What the decorator's arguments say. The caller sets `logger` and `policy_factory`."""
-    return RolloutProcessorConfig(
-        # A processor that edits its parameters must not change the next run's.
-        completion_params=own_copy(dict(params)),
-        mcp_config_path=evaluation.mcp_config_path or "",
-        semaphore=semaphore,
-        server_script_path=evaluation.server_script_path,
-        steps=evaluation.steps,
-        kwargs=dict(evaluation.rollout_processor_kwargs or {}),
-        exception_handler_config=evaluation.exception_handler_config,
-    )
+        track.breaker = Breaker(evaluation.max_concurrent_rollouts, has_worked=has_worked, tolerant=tolerant)

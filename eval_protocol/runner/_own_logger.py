@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from eval_protocol._engine import describe
+from eval_protocol._engine import describe, running_loop
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import StoreError
 from eval_protocol.models import EvaluationRow, Experiment
@@ -44,7 +44,7 @@ class OnCallersThread(DatasetLogger):
     def _call(self, name: str, *arguments: Any) -> None:
         if method := getattr(self._logger, name, None):
             self._queued.append(partial(method, *arguments))
-        if asyncio._get_running_loop() is self._loop:
+        if running_loop() is self._loop:
             self._drain()
         else:
             self._loop.call_soon_threadsafe(self._drain)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from eval_protocol._engine import Track
+from eval_protocol._engine import Job, Track
 from eval_protocol._spec import Case, Dataset, Evaluation, Settings, code_version, new_experiment
 from eval_protocol.dataset_logger import (
     DatasetLogger,
@@ -17,9 +17,10 @@ from eval_protocol.dataset_logger import (
 )
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import Experiment
+from eval_protocol.rollouts import description_of
 from eval_protocol.runner import _reuse
 from eval_protocol.runner._own_logger import OnCallersThread
-from eval_protocol.runner._plan import Job, JobMaker, dataset_job, plan
+from eval_protocol.runner._plan import JobMaker, dataset_job, plan
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def prepare(evaluation: Evaluation, case: Case, settings: Settings) -> Prepared:
     tracks = [Track(experiment, logger, code_version(evaluation.function)) for experiment in experiments]
     for track in tracks:
         track.notes.append(partial(_cautions, dataset, track.experiment))
-    make: JobMaker = partial(dataset_job, evaluation, dataset)
+    make: JobMaker = partial(dataset_job, dataset, description_of(evaluation.rollout_processor).plays)
     stored = {}
     if settings.resume:
         stored = _resume(tracks, store_of(logger, "--ep-resume"))

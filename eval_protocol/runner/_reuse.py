@@ -4,12 +4,12 @@ import os
 import socket
 from collections.abc import Sequence
 
-from eval_protocol._engine import Track, undo_scoring
+from eval_protocol._engine import Job, Track, forget_scoring_calls, undo_scoring
 from eval_protocol._spec import SCORING_MARKS, changes_between
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.exceptions import ConfigurationError, NotFoundError
 from eval_protocol.models import EvaluationRow, Experiment, Status
-from eval_protocol.runner._plan import Job, JobMaker
+from eval_protocol.runner._plan import JobMaker
 
 _SAME_CASE = ("eval", "folder", "variant", "_slot")
 
@@ -71,14 +71,15 @@ def resuming(stored: dict[Track, StoredRows], new_job: JobMaker) -> JobMaker:
         execution = row.execution_metadata
         rollout_id = execution.rollout_id or rollout_id
         if row.rollout_status.is_error() or row.rollout_status.is_running():
-            return new_job(track, row_index, run_index, rollout_id)
+            job = new_job(track, row_index, run_index, rollout_id)
+            return job and job.replaces(row)
         if row.get_outcome() in ("scored", "invalid"):
             track.reused += 1
             if row.evaluation_result:
                 row.evaluation_result.agg_score = row.evaluation_result.standard_error = None
         else:
             track.stamp(undo_scoring(row), row_index, run_index, rollout_id)
-        return Job(track, row, lambda: row)
+        return Job(track, row)
 
     return make
 
@@ -135,8 +136,8 @@ def rescoring(stored: dict[Track, StoredRows]) -> JobMaker:
         if row.rollout_status.is_running():
             answered = row.eval_metadata is None and row.last_assistant_message() is not None
             row.rollout_status = Status.rollout_finished() if answered else Status.aborted("The rollout never finished")
-        track.stamp(undo_scoring(row), row_index, run_index, rollout_id)
-        return Job(track, row, lambda: row)
+        track.stamp(forget_scoring_calls(undo_scoring(row)), row_index, run_index, rollout_id)
+        return Job(track, row)
 
     return make
 

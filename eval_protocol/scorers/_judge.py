@@ -49,14 +49,15 @@ async def judge(
     """The score of the verdict that the model of `completion_params` gives: by default, PASS is 1 and FAIL is 0.
 
     It sees the conversation, the answer without its reasoning, and the ground truth if there is one. A reply without
-    a clear verdict leaves the row unscored. The call is kept in `metrics["judge"].data`.
+    a clear verdict leaves the row unscored. The call goes on the row with the role "judge", and in
+    `metrics["judge"].data`.
     """
-    from eval_protocol.policies import create_policy
+    from eval_protocol.policies import ledger_of, policy_of
     from eval_protocol.rollouts import with_retries
 
     scale = _checked_scale(rubric, _PASS_OR_FAIL if verdicts is None else verdicts)
     stored_params = redact(completion_params)
-    policy = create_policy(completion_params)
+    policy = policy_of(ledger_of(row, scoring=True), completion_params, "judge")
     answer = row.last_assistant_message()
     if answer is None or not _spoken(answer):
         return wrong("The answer is empty")

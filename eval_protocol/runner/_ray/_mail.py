@@ -48,7 +48,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Update:
-    """A row that the processor logged or, with `first_new_message`, its new messages and its usage."""
+    """A row that the processor logged or, with `first_new_message`, its new messages, its usage and its new calls."""
 
     rollout_id: str | None
     data: bytes

@@ -19,8 +19,10 @@ from eval_protocol.rollouts import (
     BackoffConfig,
     ExceptionHandlerConfig,
     NoOpRolloutProcessor,
+    ProcessorDescription,
     RolloutProcessor,
     RolloutProcessorConfig,
+    description_of,
 )
 from eval_protocol.runner._ray._cluster import Cluster
 from eval_protocol.runner._ray._mail import Failure, Kind, LostError, Reply, Update
@@ -44,7 +46,7 @@ def move_to_ray(
     """The eval and the scorer to give to the pipeline. What cannot be honoured is refused before Ray starts."""
     if settings.cache:
         raise ConfigurationError("--ep-cache cannot be used with --ep-ray: the cache is a file on this machine.")
-    rolls_out = not settings.rescore and type(evaluation.rollout_processor) is not NoOpRolloutProcessor
+    rolls_out = not settings.rescore and description_of(evaluation.rollout_processor).plays
     scores = evaluation.mode == "pointwise"
     if not (rolls_out or scores):
         raise ConfigurationError(
@@ -64,6 +66,8 @@ def move_to_ray(
     for track in tracks:
         track.notes.append(lambda: _summary(pool))
     scorer = _RemoteScorer(evaluation, arguments, pool) if scores else Scorer(evaluation, arguments)
+    if settings.rescore:
+        return dataclasses.replace(evaluation, rollout_processor=NoOpRolloutProcessor()), scorer
     return _with_remote_rollouts(evaluation, pool, tracks) if rolls_out else evaluation, scorer
 
 
@@ -109,6 +113,9 @@ class _RemoteProcessor(RolloutProcessor):
         self._running: dict[str | None, EvaluationRow] = {}
         pool.on_update = self._log_update
 
+    def describe_rollouts(self) -> ProcessorDescription:
+        return ProcessorDescription(runs_user_coroutines=False)
+
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         """`row` follows the worker's, so that a failed or interrupted episode is stored as far as it got."""
         execution, fresh = row.execution_metadata, dumps(row)
@@ -131,7 +138,11 @@ class _RemoteProcessor(RolloutProcessor):
         if update.first_new_message is None:
             self._logger.log(_become(row, update.data))
         else:
-            row.messages[update.first_new_message :], row.execution_metadata.usage = pickle.loads(update.data)
+            execution = row.execution_metadata
+            row.messages[update.first_new_message :], execution.usage, known, calls = pickle.loads(update.data)
+            if calls:
+                execution.calls = execution.calls or []
+                execution.calls[known:] = calls
             self._logger.log_progress(row, update.first_new_message)
 
 

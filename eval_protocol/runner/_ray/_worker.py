@@ -1,23 +1,24 @@
-"""A worker: single attempts at rollouts on its background loop, and the scorer on its main thread."""
+"""A worker: an engine that makes single attempts at rollouts and calls the scorer, as the driver orders."""
 
 import asyncio
 import pickle
 import socket
 import warnings
-from contextlib import AsyncExitStack
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from eval_protocol import exceptions
 from eval_protocol._engine import (
     PYTEST_OUTCOMES,
-    Caller,
-    Rollout,
+    Engine,
+    Job,
+    Lane,
+    Pipeline,
     Scorer,
-    attempt,
     being_cancelled,
     cancel,
     describe,
-    on_rollout_loop,
     rollout_loop,
     run_blocking,
 )
@@ -26,7 +27,6 @@ from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.rollouts import ExceptionHandlerConfig, deserves_retry
-from eval_protocol.runner._case_run import processor_config, set_up
 from eval_protocol.runner._ray._mail import (
     DRIVER,
     Channel,
@@ -60,7 +60,8 @@ class Session(DatasetLogger):
     def __init__(self, hub: Process, name: int) -> None:
         self._channel = Channel(hub, name)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._stopped = asyncio.Event()
+        self._stopped: Future[None] = Future()
+        self._calls_sent: dict[str | None, int] = {}
         self._unchanged: set[int] = set()
         self._has_rolled_out = False
 
@@ -78,29 +79,32 @@ class Session(DatasetLogger):
 
     async def _serve(self, surroundings: Surroundings, packed: bytes) -> None:
         self._mail = asyncio.run_coroutine_threadsafe(self._channel.run(self._receive), rollout_loop())
-        self._mail.add_done_callback(lambda _: rollout_loop().call_soon_threadsafe(self._stopped.set))
+        self._mail.add_done_callback(lambda _: self._stop())
         self.send("placed")
         async with AsyncExitStack() as cleanups:
             cleanups.callback(self._mail.cancel)
-            self._load(pickle.loads(packed))
+            engine = self._load(pickle.loads(packed))
             surroundings.check_modules()
-            set_up(self._evaluation.rollout_processor, cleanups)
-            self.send("ready")
-            await on_rollout_loop(self._until_stopped())
+            cleanups.push_async_callback(engine.clean_up)
+            engine.set_up()
+            await engine.run(self._until_stopped)
 
-    def _load(self, work: Work) -> None:
+    def _load(self, work: Work) -> Engine:
         evaluation = self._evaluation = work.evaluation
-        self._scorer, self._caller = Scorer(evaluation, work.arguments), Caller()
-        semaphore = asyncio.Semaphore(evaluation.max_concurrent_rollouts)
-        self._configs = [processor_config(evaluation, params, semaphore) for params in work.members]
-        for config in self._configs:
-            config.logger = self
+        self._lanes = [Lane(self, params) for params in work.members or [{}]]
         # Called for its effect: keys among the values are remembered.
         redact({"given": [*work.members, work.arguments, evaluation.rollout_processor_kwargs]})
+        return Engine(evaluation, Scorer(evaluation, work.arguments), work.members)
 
-    async def _until_stopped(self) -> None:
-        await self._stopped.wait()
+    async def _until_stopped(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._loop = pipeline, asyncio.get_running_loop()
+        self.send("ready")
+        await asyncio.wrap_future(self._stopped)
         await cancel(list(self._tasks))
+
+    def _stop(self) -> None:
+        with suppress(InvalidStateError):
+            self._stopped.set_result(None)
 
     def send(self, letter: Letter) -> None:
         """From any thread."""
@@ -108,20 +112,23 @@ class Session(DatasetLogger):
 
     def _receive(self, sender: int, letter: Letter) -> None:
         if isinstance(letter, Order):
-            task = asyncio.create_task(self._obey(letter))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._loop.call_soon_threadsafe(self._start, letter)
         else:
-            self._stopped.set()
+            self._stop()
+
+    def _start(self, order: Order) -> None:
+        task = asyncio.create_task(self._obey(order))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _obey(self, order: Order) -> None:
         try:
-            row = pickle.loads(order.row)
+            job, failure = Job(self._lanes[order.member], pickle.loads(order.row)), None
             if order.kind == "rollout":
-                row, failure = await self._roll_out(row, order.member)
+                failure = await self._attempt(job)
             else:
-                (row,), failure = await self._scorer.score([row], self._caller), None
-            self.send(Reply(order.number, dumps(row), failure))
+                await self._pipeline.call_scorer([job])
+            self.send(Reply(order.number, dumps(job.row), failure))
         except BaseException as error:
             if being_cancelled():
                 raise
@@ -129,20 +136,21 @@ class Session(DatasetLogger):
             stops = _failure(error) if type(error).__name__ in PYTEST_OUTCOMES else None
             self.send(Reply(order.number, None, stops or Failure("ConfigurationError", describe(error))))
 
-    async def _roll_out(self, row: EvaluationRow, member: int) -> tuple[EvaluationRow, Failure | None]:
-        config = self._configs[member]
-        rollout = Rollout(row, lambda: row)
+    async def _attempt(self, job: Job) -> Failure | None:
         # A processor that overrides __call__ is told to start its server on a first attempt, so once on each worker.
-        rollout.attempts, self._has_rolled_out = int(self._has_rolled_out), True
-        self._unchanged.add(id(row))
+        job.attempts, self._has_rolled_out = int(self._has_rolled_out), True
+        rollout_id = job.row.execution_metadata.rollout_id
+        self._unchanged.add(id(job.row))
         try:
-            await attempt(rollout, self._evaluation.rollout_processor, config)
+            await self._pipeline.attempts.once(job)
         except (Exception, asyncio.CancelledError) as error:
             if being_cancelled():
                 raise
-            rollout.fail(error)
-            return rollout.row, _failure(error, config.exception_handler_config or ExceptionHandlerConfig())
-        return rollout.row, None
+            job.fail(error)
+            return _failure(error, self._evaluation.exception_handler_config or ExceptionHandlerConfig())
+        finally:
+            self._calls_sent.pop(rollout_id, None)
+        return None
 
     def log(self, row: EvaluationRow) -> None:
         if id(row) in self._unchanged:
@@ -151,8 +159,11 @@ class Session(DatasetLogger):
             self.send(Update(row.execution_metadata.rollout_id, dumps(row)))
 
     def log_progress(self, row: EvaluationRow, first_new_message: int) -> None:
-        news = row.messages[first_new_message:], row.execution_metadata.usage
-        self.send(Update(row.execution_metadata.rollout_id, dumps(news), first_new_message))
+        execution = row.execution_metadata
+        calls, sent = execution.calls or [], self._calls_sent.get(execution.rollout_id, 0)
+        self._calls_sent[execution.rollout_id] = len(calls)
+        news = row.messages[first_new_message:], execution.usage, sent, calls[sent:]
+        self.send(Update(execution.rollout_id, dumps(news), first_new_message))
 
     def read(self, rollout_id: str | None = None) -> list[EvaluationRow]:
         raise ConfigurationError("config.logger.read() cannot be used with --ep-ray: the store is on the driver.")

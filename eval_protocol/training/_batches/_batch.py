@@ -1,18 +1,16 @@
-"""One batch of episodes: who is in which group, and playing and scoring this process's share of it."""
+"""One batch of episodes: who is in which group, and handing this process's share of it to the engine."""
 
-import asyncio
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from eval_protocol._engine import Caller, Rollout, Scorer, all_or_none, roll_out
+from eval_protocol._engine import Job, Lane, Pipeline, all_or_none
 from eval_protocol._spec import Evaluation
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import CompletionParams, EvaluationRow, Message, Status, generate_id
+from eval_protocol.models import CompletionParams, EvaluationRow, Message, generate_id
 from eval_protocol.policies import Policy
-from eval_protocol.runner import processor_config
 from eval_protocol.training._batches._generation import Generation
 from eval_protocol.training._batches._journal import Journal
 from eval_protocol.training._batches._processes import gather, gather_rows, rank
@@ -65,81 +63,76 @@ class Batch:
         self.groups = find_groups([key for share in shares for key in share], group_size)
         self.rows: list[EvaluationRow] = []
         """Every process's, once they are scored."""
-        self.rollouts: list[Rollout] = []
+        self.jobs: list[Job] = []
 
     @property
     def own_rows(self) -> list[EvaluationRow]:
         return self.rows[self.own.start : self.own.stop]
 
-    def prepare(self, journal: Journal, step: int) -> None:
+    def prepare(self, journal: Journal, step: int, player: Player) -> None:
         journal.begin_batch(step)
         places = [(journal.groups + n, member) for n, group in enumerate(self.groups) for member in range(len(group))]
         journal.groups += len(self.groups)
-        self.rollouts = []
+        self._lane, self._player = Lane(journal.logger, player.params), player
+        self.jobs = []
         for task, index in zip(self.tasks, self.own, strict=True):
             fresh = partial(_stamped, journal, task, *places[index], generate_id())
-            self.rollouts.append(Rollout(fresh(), fresh))
+            self.jobs.append(Job(self._lane, fresh(), fresh))
 
-    async def show_to(self, hook: RowsHook, caller: Caller) -> None:
-        await caller.call(partial(hook, [rollout.row for rollout in self.rollouts]))
-        # What the hook changed is part of the task, so a retry starts from it too.
-        for rollout in self.rollouts:
-            rollout.fresh = partial(copy.deepcopy, copy.deepcopy(rollout.row))
+    async def collect(self, evaluation: Evaluation, hooks: Hooks, pipeline: Pipeline) -> None:
+        if hooks.before_collection:
+            await pipeline.caller.call(partial(hooks.before_collection, [job.row for job in self.jobs]))
+            # What the hook changed is part of the task, so a retry starts from it too.
+            for job in self.jobs:
+                job.fresh = partial(copy.deepcopy, copy.deepcopy(job.row))
+        await self._play(evaluation.rollout_processor, pipeline)
+        # After all generation, whose time would otherwise count against scorer_timeout.
+        await self._score(evaluation.mode == "groupwise", hooks.after_rollout, pipeline)
 
-    async def play(self, evaluation: Evaluation, journal: Journal, player: Player, caller: Caller) -> None:
-        processor, generation = evaluation.rollout_processor, player.generation
-        places = {rollout.row.execution_metadata.rollout_id: place for place, rollout in enumerate(self.rollouts)}
+    async def _play(self, processor: object, pipeline: Pipeline) -> None:
+        generation = self._player.generation
+        places = {job.row.execution_metadata.rollout_id: place for place, job in enumerate(self.jobs)}
         served: dict[int, int] = {}
 
         def policy_for(row: EvaluationRow, params: CompletionParams) -> Policy:
             place = places.get(row.execution_metadata.rollout_id)
-            if place is None or served.get(place) == self.rollouts[place].attempts:
+            if place is None or served.get(place) == self.jobs[place].attempts:
                 raise ConfigurationError(
                     f"In training, {type(processor).__name__} must ask config.policy_factory once for each episode, "
-                    "with its row. Make any other model, such as a simulated user, with create_policy."
+                    'with its row. Give any other model a role, such as role="user" for a simulated user.'
                 )
-            served[place] = self.rollouts[place].attempts
-            return player.new_policy(place, params)
+            served[place] = self.jobs[place].attempts
+            return self._player.new_policy(place, params)
 
         async def play_one(place: int) -> None:
-            row = await roll_out(self.rollouts[place], processor, config)
-            if place not in served and not row.rollout_status.is_error():
+            await pipeline.play(job := self.jobs[place])
+            if place not in served and not job.row.rollout_status.is_error():
                 raise ConfigurationError(not_the_policy(processor))
             if generation:
                 generation.leave(place)
 
-        config = processor_config(evaluation, player.params, asyncio.Semaphore(evaluation.max_concurrent_rollouts))
-        config.logger, config.policy_factory = journal.logger, policy_for
-        serving = [generation.serve(caller, len(places))] if generation else []
+        self._lane.own_policies = policy_for
+        serving = [generation.serve(pipeline.caller, len(places))] if generation else []
         await all_or_none([*serving, *map(play_one, places.values())])
 
-    async def score(self, evaluation: Evaluation, scorer: Scorer, hook: RowHook | None, caller: Caller) -> None:
-        rows = [rollout.row for rollout in self.rollouts]
-        calls = [[row] for row in rows]
-        if evaluation.mode == "groupwise":
+    async def _score(self, groupwise: bool, hook: RowHook | None, pipeline: Pipeline) -> None:
+        call = pipeline.caller.call
+        groups = [[job] for job in self.jobs]
+        if groupwise:
             # A group is scored once, by the process that holds its first episode.
-            everyones = await caller.call(partial(gather_rows, rows))
-            calls = [everyones[group.start : group.stop] for group in self.groups if group.start in self.own]
-        slots = asyncio.Semaphore(evaluation.max_concurrent_evaluations)
+            rows = await call(partial(gather_rows, [job.row for job in self.jobs]))
+            everyones = [Job(self._lane, row) for row in rows]
+            everyones[self.own.start : self.own.stop] = self.jobs
+            groups = [everyones[group.start : group.stop] for group in self.groups if group.start in self.own]
 
-        async def score_call(call: list[EvaluationRow]) -> None:
-            async with slots:
-                await _score_played(call, scorer, caller)
+        async def score_group(group: list[Job]) -> None:
+            await pipeline.score(group)
             if hook:
-                for row in call:
-                    await caller.call(partial(hook, row))
+                for job in group:
+                    await call(partial(hook, job.row))
 
-        await all_or_none(map(score_call, calls))
-        self.rows = await caller.call(partial(gather_rows, [row for call in calls for row in call]))
-
-    def abort(self, journal: Journal) -> None:
-        """Leave no row in the store as running."""
-        for row in (rollout.row for rollout in self.rollouts if rollout.attempts):
-            if row.get_outcome() == "running" and row.eval_metadata:
-                row.eval_metadata.status = Status.aborted("The run was stopped")
-            if row.rollout_status.is_running():
-                row.rollout_status = Status.aborted("The run was stopped")
-            journal.add([row])
+        await all_or_none(map(score_group, groups))
+        self.rows = await call(partial(gather_rows, [job.row for group in groups for job in group]))
 
 
 def not_the_policy(processor: object) -> str:
@@ -151,14 +144,3 @@ def not_the_policy(processor: object) -> str:
 
 def _stamped(journal: Journal, task: Task, group: int, member: int, rollout_id: str) -> EvaluationRow:
     return journal.stamp(task.new_row(), group, member, rollout_id)
-
-
-async def _score_played(rows: list[EvaluationRow], scorer: Scorer, caller: Caller) -> None:
-    """In place. A failed rollout is not shown to the scorer, and the rest of its group is."""
-    played = [place for place, row in enumerate(rows) if not row.rollout_status.is_error()]
-    for row in rows:
-        if row.rollout_status.is_error() and row.eval_metadata:
-            row.evaluation_result, row.eval_metadata.status = None, Status.error(row.rollout_status.message)
-    if played:
-        for place, row in zip(played, await scorer.score([rows[place] for place in played], caller), strict=True):
-            rows[place] = row

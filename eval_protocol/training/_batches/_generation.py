@@ -22,7 +22,7 @@ class TurnRequest(SampleRequest):
 
 
 class Generation(ABC):
-    """Episodes go by their place in the batch. All but `ready` and `close` is called on the rollout loop."""
+    """Episodes go by their place in the batch. All but `ready` and `close` is called on the engine's loop."""
 
     context_length: int
     end_ids: list[int]
@@ -87,7 +87,8 @@ class BatchedGeneration(Generation):
 
     async def serve(self, caller: Caller, episodes: int) -> None:
         self._left, self._has_sampled = 0, False
-        self._pending, self._awaited = {}, set()
+        # Off the main thread, each batch may be on a new event loop.
+        self._pending, self._awaited, self._changed = {}, set(), asyncio.Event()
         while True:
             await self._until(lambda: bool(self._pending) or self._left == episodes)
             with contextlib.suppress(TimeoutError):

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 
 from eval_protocol._engine import Track
 from eval_protocol.dataset_logger import DatasetLogger
-from eval_protocol.models import EvaluationRow, Experiment, Status, TrainingMetadata
+from eval_protocol.models import EvaluationRow, Experiment, TrainingMetadata
 from eval_protocol.training._batches._processes import gather, rank
 
 
@@ -43,11 +42,8 @@ class Journal:
     def stamp(self, row: EvaluationRow, group: int, member: int, rollout_id: str) -> EvaluationRow:
         track, name = self._track, self.experiment.experiment_id
         track.run_ids += [f"{name}_{run}" for run in range(len(track.run_ids), member + 1)]
-        track.stamp(row, group, member, rollout_id)
+        track.begin(row, group, member, rollout_id).evaluation_result = None
         row.execution_metadata.training = TrainingMetadata(step=self._step, group_id=f"{name}-{group}")
-        row.input_metadata.completion_params = track.completion_params()
-        row.created_at = datetime.now(UTC)
-        row.rollout_status, row.evaluation_result = Status.rollout_running(), None
         return row
 
     def add(self, rows: Sequence[EvaluationRow]) -> None:

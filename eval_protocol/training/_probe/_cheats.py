@@ -11,7 +11,7 @@ from eval_protocol.actions import Constraint
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.models import EvaluationRow, Message, Model, Usage
 from eval_protocol.policies import Turn
-from eval_protocol.rollouts import EpisodeProcessor, NoOpRolloutProcessor
+from eval_protocol.rollouts import NoOpRolloutProcessor, description_of
 from eval_protocol.runner import Observer, run_case
 
 _CHEATED_ROWS = 50
@@ -76,7 +76,7 @@ async def try_cheats(
     evaluation: Evaluation, case: Case, dataset: Dataset, honest: ExperimentResult, paying: float
 ) -> list[Cheat]:
     processor = evaluation.rollout_processor
-    takes_our_policy = isinstance(processor, EpisodeProcessor) and not getattr(processor, "policy_factory", None)
+    takes_our_policy = description_of(processor).uses_policy_factory
     step = -(-len(dataset) // _CHEATED_ROWS)
     cheats = []
     for name, reply in _cheats(dataset).items():

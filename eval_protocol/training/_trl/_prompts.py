@@ -10,7 +10,7 @@ from eval_protocol.environments import image_part
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow, InputMetadata, Message, digest
 from eval_protocol.policies import open_image, refuse_other_parts
-from eval_protocol.rollouts import SingleTurnRolloutProcessor
+from eval_protocol.rollouts import description_of
 from eval_protocol.training._batches import Task, pictures_in, urls_in
 
 _KEY = "ep_row"
@@ -45,10 +45,7 @@ class EvalPrompts:
         self._rows = Dataset(evaluation, case)
         self._name = evaluation.name
         self._system_prompt = case.members[0].get("system_prompt")
-        processor = evaluation.rollout_processor
-        self._drops_answers = (
-            isinstance(processor, SingleTurnRolloutProcessor) and processor.drop_trailing_assistant_messages
-        )
+        self._drops_answers = description_of(evaluation.rollout_processor).drops_answers
 
     def dataset(self) -> Any:
         import datasets

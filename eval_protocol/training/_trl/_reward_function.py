@@ -9,7 +9,7 @@ from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, Message
 from eval_protocol.policies import Turn
-from eval_protocol.rollouts import SingleTurnRolloutProcessor
+from eval_protocol.rollouts import description_of
 from eval_protocol.training._batches import Batch, Player
 from eval_protocol.training._trl._options import SAMPLING, turn_options, what_training_keeps
 from eval_protocol.training._trl._prompts import EvalPrompts
@@ -51,7 +51,7 @@ def _score_replies(
 ) -> list[float | None]:
     """The replies go through the eval's own processor, so that the scorer gets the row that it would in pytest."""
     processor = run.evaluation.rollout_processor
-    if not isinstance(processor, SingleTurnRolloutProcessor):
+    if not description_of(processor).single_turn:
         raise ConfigurationError(
             f"{run.evaluation.name} uses {type(processor).__name__}, whose episodes the trainer cannot play by itself. "
             "Use GRPOTrainer, and give it rollout_func too."

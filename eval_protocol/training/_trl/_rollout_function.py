@@ -69,7 +69,7 @@ class RolloutFunction:
             sampling.placeholder(task) if row.get_score() is None else sampling.sample_of(policies[place])
             for place, (task, row) in enumerate(zip(batch.tasks, rows, strict=True))
         ]
-        played = [rollout.row.execution_metadata.rollout_id for rollout in batch.rollouts]
+        played = [job.row.execution_metadata.rollout_id for job in batch.jobs]
         check_batch(samples, rows, played, trainer.args.max_completion_length)
         return {
             "prompt_ids": [sample.prompt_ids for sample in samples],

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from eval_protocol._engine import Caller, Scorer, describe, on_rollout_loop, result_of, run_blocking
+from eval_protocol._engine import Engine, Scorer, describe, result_of, run_blocking
 from eval_protocol._spec import Case, Evaluation, Settings, code_version, new_experiment
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import CompletionParams, EvaluationRow
-from eval_protocol.rollouts import NoOpRolloutProcessor
+from eval_protocol.rollouts import description_of
 from eval_protocol.runner import logger_of
 from eval_protocol.training._batches import Batch, Hooks, Journal, Player, not_the_policy, rank
 from eval_protocol.training._trl._callback import EvalProtocolCallback
@@ -32,12 +32,11 @@ class TrainingRun:
         self.experiment_id: str | None = None
         self.latest_rollout_ids: set[str | None] = set()
         self.on_close: Callable[[], None] = lambda: None
-        self._scorer = Scorer(evaluation, {**fixtures, **case.kwargs})
+        self._engine = Engine(evaluation, Scorer(evaluation, {**fixtures, **case.kwargs}), ())
         self._hooks = hooks
         self._max_unscored = max_unscored
         self._journals: dict[bool, Journal] = {}
         self._recent: deque[Counter[str | None]] = deque(maxlen=_BATCHES_WATCHED)
-        self._is_set_up = False
 
     def collect(self, batch: Batch, player: Player, state: Any, trainer: Any) -> None:
         """Play, score and store a batch. The `trainer` is None where TRL does not show it to a reward function."""
@@ -46,12 +45,16 @@ class TrainingRun:
             trainer.add_callback(self.callback)
         journal = self._journal(training, player.params, batch)
         # Steps are numbered as in the trainer's log, where a batch counts towards the step that it is about to make.
-        batch.prepare(journal, (state.global_step if state else 0) + training)
+        batch.prepare(journal, (state.global_step if state else 0) + training, player)
         try:
-            run_blocking(self._play_and_score(batch, journal, player))
+            run_blocking(self._play_and_score(batch))
         except BaseException:
-            batch.abort(journal)
+            journal.add([job.row for job in batch.jobs if job.attempts])
             raise
+        finally:
+            # Registered after the loops exist, so that it runs before they are closed.
+            atexit.unregister(self._clean_up)
+            atexit.register(self._clean_up)
         journal.add(batch.rows)
         self.latest_rollout_ids = {row.execution_metadata.rollout_id for row in batch.rows}
         if training and trainer is not None:
@@ -73,21 +76,9 @@ class TrainingRun:
                 self.experiment_id = self._journals[training].experiment.experiment_id
         return self._journals[training]
 
-    async def _play_and_score(self, batch: Batch, journal: Journal, player: Player) -> None:
-        caller, hooks = Caller(), self._hooks
-        if not self._is_set_up:
-            self._is_set_up = True
-            self.evaluation.rollout_processor.setup()
-        if hooks.before_collection:
-            await on_rollout_loop(batch.show_to(hooks.before_collection, caller))
-        try:
-            await on_rollout_loop(batch.play(self.evaluation, journal, player, caller))
-        finally:
-            # Registered after the loops exist, so that it runs before they are closed.
-            atexit.unregister(self._clean_up)
-            atexit.register(self._clean_up)
-        # After all generation, whose time would otherwise count against scorer_timeout.
-        await on_rollout_loop(batch.score(self.evaluation, self._scorer, hooks.after_rollout, caller))
+    async def _play_and_score(self, batch: Batch) -> None:
+        self._engine.set_up()
+        await self._engine.run(partial(batch.collect, self.evaluation, self._hooks))
 
     def _stop_if_most_fail(self, rows: Sequence[EvaluationRow]) -> None:
         self._recent.append(Counter(row.get_unscored_cause() for row in rows))
@@ -125,13 +116,7 @@ class TrainingRun:
     def _clean_up(self) -> None:
         atexit.unregister(self._clean_up)
         self.on_close()
-        if self._is_set_up:
-            self._is_set_up = False
-            processor = self.evaluation.rollout_processor
-            try:
-                run_blocking(on_rollout_loop(processor.acleanup()))
-            finally:
-                processor.cleanup()
+        run_blocking(self._engine.clean_up())
 
 
 def _check(evaluation: Evaluation, max_unscored: float) -> None:
@@ -141,7 +126,7 @@ def _check(evaluation: Evaluation, max_unscored: float) -> None:
             f'{evaluation.name} has mode="all", which scores a whole dataset, and a trainer needs a reward for each '
             'episode of a batch. Use mode="pointwise", or "groupwise" to compare the generations of one prompt.'
         )
-    if isinstance(processor, NoOpRolloutProcessor) or getattr(processor, "policy_factory", None):
+    if description_of(processor).uses_policy_factory is False:
         raise ConfigurationError(not_the_policy(processor))
     if not 0 <= max_unscored < 1:
         raise ConfigurationError(f"max_unscored is {max_unscored!r}; in training it is a share from 0 to below 1.")
