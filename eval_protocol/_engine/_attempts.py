@@ -94,7 +94,7 @@ class Attempts:
         job.attempts += 1
         job.lane.logger.log(job.row)
         # A second attempt means that the first was no good, and replaying it would fail in the same way.
-        replies = job.lane.cache and job.lane.cache.replies_for(job.row, replay=job.attempts == 1)
+        replies = job.lane.cache.replies_for(job.row, replay=job.attempts == 1) if job.lane.cache else None
         ledger = self._ledgers[job.row.execution_metadata.rollout_id] = Ledger(job.row, self._backends, replies=replies)
         return ledger
 

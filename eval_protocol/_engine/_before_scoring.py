@@ -20,7 +20,7 @@ class Unscored:
 
     def note_changes(self, row: EvaluationRow) -> None:
         before: dict[str, Any] = {"evaluation_result": self._result} if self._result else {}
-        if _differ(self._messages, [getattr(message, "__dict__", None) for message in row.messages]):
+        if _differ(self._messages, [_fields_of(message) for message in row.messages]):
             before["messages"] = [
                 Message.model_construct(**fields).model_dump(warnings=False) for fields in self._messages
             ]
@@ -32,8 +32,13 @@ class Unscored:
             row.execution_metadata.extra = {**(row.execution_metadata.extra or {}), _KEY: before}
 
 
+def _fields_of(message: Message) -> dict[str, Any] | None:
+    """None for whatever else a scorer has put among the messages."""
+    return vars(message) | (message.__pydantic_extra__ or {}) if isinstance(message, Message) else None
+
+
 def _message_fields(message: Message) -> dict[str, Any]:
-    fields = dict(vars(message))
+    fields = vars(message) | (own_copy(message.__pydantic_extra__) or {})
     for name in _NESTED_FIELDS:
         fields[name] = own_copy(fields[name])
     return fields

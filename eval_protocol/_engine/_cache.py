@@ -40,7 +40,7 @@ class ReplyCache:
     def identify(self, request: Request) -> str:
         backend = request.backend
         if backend not in self._identities:
-            self._identities[backend], not_compared = what_shapes_replies(backend.params), []
+            self._identities[backend], not_compared = what_shapes_replies(backend.params), list[str]()
             self._not_compared.update(not_compared)
         sent = [message.to_json(exclude=_NEVER_SENT) for message in request.messages]
         # As text, since the order of a schema's keys is part of the prompt.

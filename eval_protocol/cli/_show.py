@@ -161,9 +161,11 @@ def _echo_rollout(row: "EvaluationRow") -> None:
 
 
 def _message_parts(message: "Message") -> list[str]:
+    from eval_protocol.models import is_text, part_name
+
     parts = [f"[reasoning] {message.reasoning_content}"] if message.reasoning_content else []
     if isinstance(message.content, list):
-        parts += [part["text"] if part["type"] == "text" else "[image]" for part in message.content]
+        parts += [part["text"] if is_text(part) else f"[{part_name(part)}]" for part in message.content]
     elif message.content:
         parts.append(message.content)
     parts += [f"[call] {call.function.name}({call.function.arguments})" for call in message.tool_calls or []]

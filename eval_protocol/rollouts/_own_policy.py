@@ -24,6 +24,7 @@ def own_policy(factory: Callable[..., Any], params: CompletionParams) -> Policy:
 class _Adapter:
     def __init__(self, policy: Any) -> None:
         self._policy = policy
+        self._source = f"chat:{type(policy).__qualname__}"
 
     async def complete(
         self,
@@ -34,11 +35,13 @@ class _Adapter:
     ) -> Turn:
         if constraint is not None:
             raise ConfigurationError("constrain=True cannot be kept by a policy that has only _make_llm_call.")
-        reply = await self._policy._make_llm_call(messages=[wire_message(message) for message in messages], tools=tools)
+        reply = await self._policy._make_llm_call(
+            messages=[wire_message(message, self._source) for message in messages], tools=tools
+        )
         choices = [
             {**choice, "finish_reason": choice.get("finish_reason") or "stop"} for choice in reply.get("choices") or ()
         ]
-        turn = read_turn({**reply, "choices": choices}, type(self._policy).__name__)
+        turn = read_turn({**reply, "choices": choices}, type(self._policy).__name__, self._source)
         if reply.get("prompt_ids") is None or reply.get("completion_ids") is None:
             return turn
         return dataclasses.replace(

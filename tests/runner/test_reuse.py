@@ -192,10 +192,10 @@ class Rebuilding(SingleTurnRolloutProcessor):
         return await super().rollout(question(self._prefix + row.messages[0].text), config)
 
 
-def test_a_processors_own_rows_are_not_cached_and_its_arguments_are_compared(model_server):
+def test_a_processors_own_rows_are_cached_by_repeat_and_its_arguments_are_compared(model_server):
     for _ in range(2):
         run_one(is_right, sums(1), model_server, CACHE, num_runs=2, rollout_processor=Rebuilding("a"))
-    assert len(model_server.requests) == 4
+    assert len(model_server.requests) == 2
     with pytest.raises(ConfigurationError, match='prefix was "a"'):
         run_one(is_right, sums(1), model_server, RESUME, num_runs=2, rollout_processor=Rebuilding("b"))
 

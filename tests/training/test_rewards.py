@@ -21,7 +21,7 @@ from eval_protocol.rollouts import (
 from eval_protocol.runner import run_evaluation
 from eval_protocol.tokens import group_advantages
 from eval_protocol.training import prepare_training
-from eval_protocol.training._trl._trainer import _trainer as _trl
+from eval_protocol.training._trl import _trainer as _trl
 from tests.training.tiny import (
     Colours,
     colour_eval,
