@@ -15,7 +15,7 @@ from eval_protocol.environments import Environment, Step
 from eval_protocol.exceptions import ConfigurationError, ContextLengthError, DeadlineExceededError
 from eval_protocol.models import CompletionParams, EvaluationRow, TerminationReason
 from eval_protocol.policies import Policy, Turn, recorded
-from eval_protocol.rollouts._description import ProcessorDescription
+from eval_protocol.rollouts._description import ProcessorDescription, with_settings
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.rollouts._recorder import EpisodeRecorder
 from eval_protocol.rollouts._retry import with_retries
@@ -30,9 +30,6 @@ class EpisodeProcessor(RolloutProcessor, ABC):
     max_episode_seconds: float | None = None
     """The episode ends this long after its first turn began, even in the middle of a call."""
 
-    _shaping: Mapping[str, Any] = MappingProxyType({})
-    """Settings that shape an episode and are no attributes. A run is resumed only while they are unchanged."""
-
     @abstractmethod
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment: ...
 
@@ -40,7 +37,8 @@ class EpisodeProcessor(RolloutProcessor, ABC):
         return config.policy_factory(row, params)
 
     def describe_rollouts(self) -> ProcessorDescription:
-        return replace(super().describe_rollouts(), uses_policy_factory=True)
+        limits = {"max_episode_tokens": self.max_episode_tokens, "max_episode_seconds": self.max_episode_seconds}
+        return replace(with_settings(super().describe_rollouts(), **limits), uses_policy_factory=True)
 
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         started = time.perf_counter()
