@@ -14,10 +14,11 @@ _MOST_CAUSES = 20
 _CHANGED_SINCE = """SELECT (SELECT change > ?1 FROM experiments WHERE experiment_id = ?2) IS NOT 0
     OR EXISTS (SELECT 1 FROM rollouts INDEXED BY rollouts_by_change WHERE change > ?1 AND experiment_id = ?2)"""
 # As `Spent.plus`: one unknown number of calls, or cost, makes its total unknown.
-_SPENDING = """SELECT role, iif(count(calls) = count(*), sum(calls), NULL), total(tokens) / (count(tokens) > 0),
-        iif(count(cost) = count(*), total(cost), NULL)
-    FROM (SELECT s.key AS role, json_extract(s.value, '$[0]') AS calls, json_extract(s.value, '$[1]') AS tokens,
-        json_extract(s.value, '$[2]') AS cost FROM rollouts, json_each(spending) s WHERE experiment_id = ?)
+_SPENDING = """SELECT role, iif(count(calls) = count(*), sum(n * calls), NULL), total(n * tokens) / (count(tokens) > 0),
+        iif(count(cost) = count(*), total(n * cost), NULL)
+    FROM (SELECT n, s.key AS role, json_extract(s.value, '$[0]') AS calls, json_extract(s.value, '$[1]') AS tokens,
+            json_extract(s.value, '$[2]') AS cost
+        FROM (SELECT spending, count(*) AS n FROM rollouts WHERE experiment_id = ? GROUP BY 1), json_each(spending) s)
     GROUP BY role"""
 
 
@@ -44,8 +45,11 @@ def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counte
 
     outcomes: Counter[str] = Counter()
     causes: Counter[str] = Counter()
-    groups = "SELECT outcome, cause, process, count(*) FROM rollouts WHERE experiment_id = ? GROUP BY 1, 2, 3"
-    for outcome, cause, process, count in db.execute(groups, (key,)):
+    truncated = outdated = 0
+    groups = f"""SELECT outcome, cause, process, count(*), sum(truncated), sum({_is_outdated(db)})
+        FROM rollouts WHERE experiment_id = ? GROUP BY 1, 2, 3"""
+    for outcome, cause, process, count, cut, old in db.execute(groups, (key,)):
+        truncated, outdated = truncated + cut, outdated + old
         outcome, cause = ("aborted", DEATH) if is_dead(process) else (outcome, cause)
         outcomes[outcome] += count
         if cause is not None:
@@ -57,10 +61,13 @@ def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counte
         errors=outcomes["error"],
         invalid=outcomes["invalid"],
         aborted=outcomes["aborted"],
-        truncated=int(db.value("SELECT total(truncated) FROM rollouts WHERE experiment_id = ?", key)),
+        truncated=truncated,
         causes=dict(causes.most_common(_MOST_CAUSES)),
     )
-    note_spending(summary, _spending(db, key))
+    spending = _recorded_spending(db, key) if db.has_spending else {}
+    if outdated:
+        _add_outdated_spending(db, key, spending)
+    note_spending(summary, spending)
     if scores:
         estimate = stats.estimate(scores.values())
         summary.score, summary.standard_error = estimate.mean, estimate.standard_error
@@ -74,16 +81,20 @@ def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counte
     return summary, outcomes
 
 
-def _spending(db: Connection, key: str) -> dict[str, Spent]:
-    total = {}
-    if db.has_spending:
-        for role, calls, tokens, cost in db.execute(_SPENDING, (key,)):
-            total[role] = Spent(calls, None if tokens is None else int(tokens), cost)
-    # What a writer of version 1 has stored, and nobody has brought up to date, is added up the slow way.
-    query = f"SELECT id FROM rollouts WHERE experiment_id = ? {'AND spending IS NULL' * db.has_spending}"
+def _is_outdated(db: Connection) -> str:
+    return "spending IS NULL" if db.has_spending else "1"
+
+
+def _recorded_spending(db: Connection, key: str) -> dict[str, Spent]:
+    found = db.execute(_SPENDING, (key,))
+    return {role: Spent(calls, None if tokens is None else int(tokens), cost) for role, calls, tokens, cost in found}
+
+
+def _add_outdated_spending(db: Connection, key: str, total: dict[str, Spent]) -> None:
+    """What a writer of version 1 has stored, and nobody has brought up to date, is added up the slow way."""
+    query = f"SELECT id FROM rollouts WHERE experiment_id = ? AND {_is_outdated(db)}"
     for _, _, row in readable_rows(db, [number for (number,) in db.execute(query, (key,))]):
         add_spending(total, spending_of(row))
-    return total
 
 
 def _scores_by_question(db: Connection, key: str) -> tuple[_Scores, dict[str, _Scores]]:

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 from eval_protocol import SingleTurnRolloutProcessor, evaluation_test, run_evaluation
-from eval_protocol.dataset_logger import _schema, logger_for
-from eval_protocol.models import Experiment, Message, TrainingMetadata
+from eval_protocol.dataset_logger import Label, _schema, logger_for, set_labels
+from eval_protocol.models import CallDelta, Experiment, Message, TrainingMetadata
 from tests.dataset_logger.builders import AWKWARD, log_run, make_row, sql
 from tests.dataset_logger.test_export import TOKENS, tool_episode
 from tests.support.model_server import ModelServer, failure, last_text
@@ -41,12 +41,14 @@ def run_an_eval():
 def log_other_kinds(store):
     trained = {"tokens": TOKENS, "training": TrainingMetadata(step=1, group_id="g", advantage=0.5)}
     log_run(store, [trained], experiment_id="trained", name="test_training", kind="training")
-    store.log(tool_episode(1, AWKWARD))
+    store.log(labelled := tool_episode(1, AWKWARD))
+    set_labels(store, {labelled.execution_metadata.rollout_id: Label(passed=True, note="fine", source="fixture")})
     store.delete_experiment(log_run(store, [1]).experiment_id)
     store.log_experiment(run := Experiment(experiment_id="killed", name="test_killed"))
-    row = make_row(None, run=run, answer=None)
+    row = make_row(None, run=run, answer=None, calls=[])
     for turn in range(3):
         row.messages.append(Message(role="assistant", content=f"turn {turn}"))
+        row.execution_metadata.calls.append(CallDelta(reply=row.messages[-1]))
         store.log_progress(row, turn + 1)
 
 

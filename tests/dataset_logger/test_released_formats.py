@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from eval_protocol import run_evaluation
-from eval_protocol.dataset_logger import SqliteEvaluationRowStore, import_file
+from eval_protocol.dataset_logger import SqliteEvaluationRowStore, import_file, labels_of
 from eval_protocol.models import RoleUsage
 from eval_protocol.runner import Settings
 from tests.dataset_logger.builders import AWKWARD, log_run, search, sql
@@ -17,15 +17,17 @@ from tests.dataset_logger.builders import AWKWARD, log_run, search, sql
 WRITTEN_BY_3285EA7 = Path(__file__).with_name("fixtures") / "3285ea7"
 
 
-@pytest.fixture
-def released(tmp_path):
+@pytest.fixture(params=[1, 2])
+def released(request, tmp_path):
     path = tmp_path / "released.db"
-    path.write_bytes(gzip.decompress((Path(__file__).with_name("fixtures") / "version-1.db.gz").read_bytes()))
+    path.write_bytes(
+        gzip.decompress((Path(__file__).with_name("fixtures") / f"version-{request.param}.db.gz").read_bytes())
+    )
     with closing(SqliteEvaluationRowStore(path)) as store:
         yield store
 
 
-def test_version_1_opens_whole(released):
+def test_a_released_format_opens_whole(released):
     runs = {run.name: run for run in released.list_experiments()}
     rows = {name: list(released.iter_rows(run.experiment_id)) for name, run in runs.items()}
     assert {name: len(found) for name, found in rows.items()} == {
@@ -48,12 +50,23 @@ def test_version_1_opens_whole(released):
     assert (len(changes.rollouts), len(changes.experiments), len(changes.deleted)) == (11, 4, 1)
 
 
-def test_version_1_takes_new_rows(released):
+@pytest.mark.parametrize("released", [2], indirect=True)
+def test_version_2_has_its_calls_and_labels(released):
+    assert [call.reply.content for call in next(released.iter_rows("killed")).get_calls()] == [
+        "turn 0",
+        "turn 1",
+        "turn 2",
+    ]
+    [run] = released.list_experiments("logged rows")
+    assert [label.note for label in labels_of(released, run.experiment_id).values()] == ["fine"]
+
+
+def test_a_released_format_takes_new_rows(released):
     run = log_run(released, [1, 0])
     assert (released.find_experiment(run.experiment_id), len(released.read())) == (run, 13)
 
 
-def test_version_1_ends_up_with_the_schema_of_a_new_store(released, store):
+def test_a_released_format_ends_up_with_the_schema_of_a_new_store(released, store):
     query = "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'rollout_text_%' ORDER BY name"
     assert sql(released.db_path, query) == sql(store.db_path, query)
 
