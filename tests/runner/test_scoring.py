@@ -260,3 +260,10 @@ def test_a_mistyped_assignment_costs_at_most_its_row():
     result = run_one(scorer, sums(3), preprocess_fn=number_them)
     assert [(row.input_metadata.row_id, row.get_score()) for row in result.rows()] == [("0", None), ("1", 1), ("2", 1)]
     assert result.summary.metrics["length"].mean == 0.5
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+async def test_a_python_without_the_private_functions_gets_advice(monkeypatch):
+    monkeypatch.delattr(asyncio, "_leave_task")
+    with pytest.raises(ConfigurationError, match="Await run_evaluation_async"):
+        run_one(lambda row: 1, sums(1))
