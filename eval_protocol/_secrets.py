@@ -1,7 +1,9 @@
 """Secrets stop at the request: parameters are redacted by name, and error text by the values seen so far."""
 
 import functools
+import hashlib
 import inspect
+import os
 import re
 from collections.abc import Mapping
 from datetime import date
@@ -24,6 +26,14 @@ _URL_USER = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 _URL_QUERY_SECRET = re.compile(r"([?&][\w-]*(?:key|token|secret|signature|sig)=)([^&\s\"']+)", re.IGNORECASE)
 # Local servers are given keys such as "x" or "EMPTY". Replacing those everywhere would garble ordinary text.
 _SHORTEST_SECRET = 6
+
+# These tell a key, which may be rotated, from a value that only looks like one and may choose the model.
+_ISSUED_KEY = re.compile(r"\b(?:sk-|sk_|hf_|gsk_|xai-|fw_|gh[pous]_|github_pat_|xox[abp]-|AIza|AKIA|eyJ)[\w.=+/-]{12,}")
+_KEY_START = re.compile(r"(?i)(bearer|basic|token) \S+$|sk-\S+$")
+_ROUTING_WORDS = {"route", "routing", "router", "model", "deployment", "provider", "backend", "upstream", "target"}
+_ROUTING_WORDS |= {"virtual", "config", "version", "variant", "region", "shard", "adapter"}
+_KEY_WORDS = {"key", "token", "secret", "signature", "jwt"}
+_PASSWORD_WORDS = {"pw", "pwd", "passwd", "passphrase", "secret", "password"}
 
 _known: frozenset[str] = frozenset()
 
@@ -95,6 +105,55 @@ def may_be_key(header: object, value: object) -> bool:
         or re.search("key|token", str(header), re.IGNORECASE) is not None
         or (re.fullmatch(r"(?i)(bearer|basic|token) \S+|[\w.=+-]{16,}", str(value)) is not None)
     )
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether it only grants access, so that a new value changes no result. In doubt it is not: it is then compared."""
+    if _KEY_START.match(value) or _ISSUED_KEY.fullmatch(value):
+        return True
+    words = _words(name)
+    if words and words[-1] in _ROUTING_WORDS:
+        return False
+    if is_secret_name(name) or (words and words[-1] in _PASSWORD_WORDS):
+        return True
+    if _ROUTING_WORDS.intersection(words) or " " in value:
+        return False
+    if _KEY_WORDS.intersection(words) and (looks_random(value) or _KEY_WORDS.intersection(_words(value))):
+        return True
+    return looks_random(value) and any(value == os.environ[variable] for variable in _key_variables(*os.environ))
+
+
+@functools.lru_cache(maxsize=1024)
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[:200]))
+
+
+@functools.lru_cache(maxsize=1)
+def _key_variables(*variables: str) -> list[str]:
+    return [name for name in variables if is_secret_name(name) or _KEY_NAME.search(name)]
+
+
+def looks_random(value: str) -> bool:
+    """Names of models are short words and numbers. A key has a long stretch of letters and digits together."""
+    if not 12 <= len(value) <= 4096 or not re.fullmatch(r"[\w.=+/-]+", value):
+        return False
+    return any(not (run.isalpha() or run.isdigit()) for run in re.findall(r"[^\W_]{10,}", value))
+
+
+def without_keys(text: str) -> str:
+    """The same text whichever keys it holds, and whichever secrets this process has seen."""
+    text = _ISSUED_KEY.sub(REDACTED, text)
+    return _URL_QUERY_SECRET.sub(_unless_routing, _URL_USER.sub(REDACTED, text)) if "://" in text else text
+
+
+def _unless_routing(found: re.Match[str]) -> str:
+    return found[0] if _ROUTING_WORDS.intersection(_words(found[1])) else found[1] + REDACTED
+
+
+@functools.lru_cache(maxsize=256)
+def slow_digest(text: str) -> str:
+    """For short text that may be a secret: each guess at it costs 16 MB and tens of milliseconds."""
+    return hashlib.scrypt(text.encode(errors="replace"), salt=b"eval-protocol", n=2**14, r=8, p=1, dklen=6).hex()
 
 
 def _hide(value: object, also_in_text: bool) -> str:

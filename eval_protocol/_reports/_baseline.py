@@ -9,7 +9,7 @@ from pydantic import FiniteFloat, ValidationError
 from eval_protocol import stats
 from eval_protocol._reports._outputs import write_file
 from eval_protocol._results import ExperimentResult, Scores, compare_scores
-from eval_protocol._spec import StrPath, changes_between
+from eval_protocol._spec import StrPath, changes_between, is_from_first_release
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import Experiment, Model
 
@@ -107,9 +107,12 @@ def _is_replaced(old: Mapping[str, str], new: Sequence[Baseline]) -> bool:
     ran = [entry.fingerprint for entry in new if _agree(entry.fingerprint, old, _SAME_EVAL)]
     if ran and len(ran) >= int(ran[0]["_cases"]):
         return True
-    return any(
-        _agree(old, marks, (*_SAME_MEASURE, _MODEL, "_slot")) or not changes_between(old, marks) for marks in ran
-    )
+    return any(_agree(old, marks, (*_SAME_MEASURE, _MODEL, "_slot")) or _known_alike(old, marks) for marks in ran)
+
+
+def _known_alike(a: Mapping[str, str], b: Mapping[str, str]) -> bool:
+    """Marks of different releases may hide what tells two cases apart."""
+    return is_from_first_release(a) == is_from_first_release(b) and not changes_between(a, b)
 
 
 def check_writable(path: StrPath) -> None:

@@ -12,9 +12,16 @@ from eval_protocol._spec._evaluation import (
     Preprocess,
     Threshold,
 )
-from eval_protocol._spec._provenance import (
-    SCORING_MARKS,
+from eval_protocol._spec._identity import (
+    RunIdentity,
     changes_between,
+    is_from_first_release,
+    not_compared_note,
+    reply_identity,
+    shapes_scores,
+    with_scoring_of,
+)
+from eval_protocol._spec._provenance import (
     code_version,
     new_experiment,
     what_shapes_replies,
@@ -35,7 +42,6 @@ from eval_protocol._spec._signature import required_parameters, row_parameter
 
 __all__ = [
     "PARSERS",
-    "SCORING_MARKS",
     "AggregationMethod",
     "Case",
     "Dataset",
@@ -44,6 +50,7 @@ __all__ = [
     "Messages",
     "Mode",
     "Preprocess",
+    "RunIdentity",
     "Settings",
     "StrPath",
     "Threshold",
@@ -54,15 +61,20 @@ __all__ = [
     "deep_merge",
     "evaluations_in",
     "import_file",
+    "is_from_first_release",
     "load_evaluation",
     "new_experiment",
+    "not_compared_note",
     "override",
     "params_id",
     "parse_input_param",
     "parse_objects",
     "parse_setting",
     "parse_thresholds",
+    "reply_identity",
     "required_parameters",
     "row_parameter",
+    "shapes_scores",
     "what_shapes_replies",
+    "with_scoring_of",
 ]

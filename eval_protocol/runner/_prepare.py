@@ -1,12 +1,23 @@
 """Everything that is settled before the first model call: the experiments, and which jobs they need."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from eval_protocol._engine import Job, Track
-from eval_protocol._spec import Case, Dataset, Evaluation, Settings, code_version, new_experiment
+from eval_protocol._spec import (
+    Case,
+    Dataset,
+    Evaluation,
+    RunIdentity,
+    Settings,
+    code_version,
+    new_experiment,
+    not_compared_note,
+)
 from eval_protocol.dataset_logger import (
     DatasetLogger,
     SqliteDatasetLoggerAdapter,
@@ -45,23 +56,39 @@ def store_of(logger: DatasetLogger, flag: str) -> SqliteEvaluationRowStore:
     return logger.store
 
 
-def prepare(evaluation: Evaluation, case: Case, settings: Settings) -> Prepared:
+def prepare(
+    evaluation: Evaluation,
+    case: Case,
+    settings: Settings,
+    fixtures: Mapping[str, Any] | None = None,
+    cleanups: AsyncExitStack | ExitStack | None = None,
+) -> Prepared:
+    """`cleanups` closes after all else, also when the case fails before it starts."""
     logger = logger_of(evaluation, settings)
     if logger is not default_logger and not isinstance(logger, SqliteDatasetLoggerAdapter):
         logger = OnCallersThread(logger)
     if settings.rescore:
-        return _prepare_rescore(evaluation, case, logger, settings.rescore)
+        identity = RunIdentity(evaluation, case, 0, fixtures)
+        prepared = _prepare_rescore(evaluation, case, logger, settings.rescore, identity)
+        _note_state_afterwards([identity], prepared.tracks[0], cleanups)
+        return prepared
+    # Before the dataset is loaded, as for a re-score: a loader may fill a table that the scorer reads.
+    identities = [RunIdentity(evaluation, case, member, fixtures) for member in range(len(case.members))]
     dataset = Dataset(evaluation, case)
     experiments = [
-        new_experiment(evaluation, case, member, dataset.digest, len(dataset)) for member in range(len(case.members))
+        new_experiment(evaluation, case, member, dataset.digest, len(dataset), identity)
+        for member, identity in enumerate(identities)
     ]
     tracks = [Track(experiment, logger, code_version(evaluation.function)) for experiment in experiments]
     for track in tracks:
         track.notes.append(partial(_cautions, dataset, track.experiment))
+    _note_state_afterwards(identities, tracks[0], cleanups)
     make: JobMaker = partial(dataset_job, dataset, description_of(evaluation.rollout_processor).plays)
     stored = {}
     if settings.resume:
-        stored = _resume(tracks, store_of(logger, "--ep-resume"))
+        with ExitStack() as claims:
+            stored = _resume(tracks, identities, store_of(logger, "--ep-resume"), claims)
+            (cleanups or ExitStack()).enter_context(claims.pop_all())
         make = _reuse.resuming(stored, make)
     places = ((row, run) for row in range(len(dataset)) for run in range(evaluation.num_runs))
     count = evaluation.num_runs * (1 if evaluation.mode == "all" else len(dataset))
@@ -78,26 +105,45 @@ def _cautions(dataset: Dataset, experiment: Experiment) -> str:
     return " ".join(cautions)
 
 
-def _resume(tracks: list[Track], store: SqliteEvaluationRowStore) -> dict[Track, _reuse.StoredRows]:
+def _note_state_afterwards(
+    identities: Sequence[RunIdentity], track: Track, cleanups: AsyncExitStack | ExitStack | None
+) -> None:
+    def note() -> str:
+        for identity in identities:
+            identity.note_state()
+        return ""
+
+    if cleanups is None:
+        track.notes.append(note)
+    else:
+        cleanups.callback(note)
+
+
+def _resume(
+    tracks: list[Track], identities: Sequence[RunIdentity], store: SqliteEvaluationRowStore, claims: ExitStack
+) -> dict[Track, _reuse.StoredRows]:
     stored = {}
-    for track in tracks:
-        if (experiment := _reuse.experiment_to_resume(store, track.experiment)) is None:
+    for track, identity in zip(tracks, identities, strict=True):
+        if (found := _reuse.experiment_to_resume(store, track.experiment, identity)) is None:
             track.notes.append(lambda: "There was no run to resume, so this is a new one.")
             continue
-        track.experiment = experiment
-        stored[track] = _reuse.StoredRows(store, experiment.experiment_id)
+        _reuse.take_over(store, found, track, claims)
+        track.notes.append(partial(not_compared_note, identity.not_compared_with(found.fingerprint)))
+        stored[track] = _reuse.StoredRows(store, found.experiment_id)
         _reuse.restore_run_ids(track, stored[track])
     return stored
 
 
-def _prepare_rescore(evaluation: Evaluation, case: Case, logger: DatasetLogger, ref: str) -> Prepared:
+def _prepare_rescore(
+    evaluation: Evaluation, case: Case, logger: DatasetLogger, ref: str, identity: RunIdentity
+) -> Prepared:
     store = store_of(logger, "--ep-rescore")
     stored = {}
     for old in _reuse.experiments_to_rescore(store, ref, evaluation.mode):
         rows = _reuse.StoredRows(store, old.experiment_id)
         if not rows.ids:
             raise ConfigurationError(f"Run {old.experiment_id} has no stored rollouts to score.")
-        experiment = _reuse.rescored_experiment(old, new_experiment(evaluation, case, 0, "unknown", 0), rows)
+        experiment = _reuse.rescored_experiment(old, new_experiment(evaluation, case, 0, "unknown", 0, identity), rows)
         stored[Track(experiment, logger, code_version(evaluation.function))] = rows
     tracks = list(stored)
     places = sorted(set(itertools.chain.from_iterable(rows.ids for rows in stored.values())))

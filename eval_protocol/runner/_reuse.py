@@ -1,12 +1,12 @@
 """Never pay twice: continuing a stored experiment, and scoring its rollouts again as a new one."""
 
 import os
-import socket
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from eval_protocol._engine import Job, Track, forget_scoring_calls, undo_scoring
-from eval_protocol._spec import SCORING_MARKS, changes_between
-from eval_protocol.dataset_logger import SqliteEvaluationRowStore
+from eval_protocol._spec import RunIdentity, shapes_scores, with_scoring_of
+from eval_protocol.dataset_logger import SqliteEvaluationRowStore, claim_experiment
 from eval_protocol.exceptions import ConfigurationError, NotFoundError
 from eval_protocol.models import EvaluationRow, Experiment, Status
 from eval_protocol.runner._plan import JobMaker
@@ -31,8 +31,10 @@ class StoredRows:
         return None if rollout_id is None else self._store.get_row(rollout_id)
 
 
-def experiment_to_resume(store: SqliteEvaluationRowStore, wanted: Experiment) -> Experiment | None:
-    """The last run like `wanted`, made ready to go on. None when this case has never run."""
+def experiment_to_resume(
+    store: SqliteEvaluationRowStore, wanted: Experiment, identity: RunIdentity
+) -> Experiment | None:
+    """The last run like `wanted`, as it is stored. None when this case has never run."""
     marks = wanted.fingerprint
     # By its place too, since cases that differ only in an object look alike.
     same_case = [
@@ -40,25 +42,31 @@ def experiment_to_resume(store: SqliteEvaluationRowStore, wanted: Experiment) ->
         for experiment in store.list_experiments(name=wanted.name)
         if experiment.kind == "eval" and all(experiment.fingerprint.get(name) == marks[name] for name in _SAME_CASE)
     ]
-    found = next((experiment for experiment in same_case if not changes_between(experiment.fingerprint, marks)), None)
+    found = next((old for old in same_case if not identity.changes_since(old.fingerprint, marks)), None)
     if found is None and same_case:
-        raise ConfigurationError(_refusal(same_case[0], wanted))
-    if found is None:
-        return None
-    if found.status == "running" and found.host == socket.gethostname():
-        raise ConfigurationError(
-            f"Run {found.experiment_id} cannot be resumed: process {found.pid} is still running it."
-        )
-    kept = ("experiment_id", "invocation_id", "created_at", "duration_seconds", "rescored_from", "fingerprint")
-    return wanted.model_copy(update={name: getattr(found, name) for name in kept} | {"pid": os.getpid()})
+        raise ConfigurationError(_refusal(same_case[0], identity.changes_since(same_case[0].fingerprint, marks)))
+    return found
 
 
-def _refusal(old: Experiment, new: Experiment) -> str:
-    changes = changes_between(old.fingerprint, new.fingerprint)
+def _refusal(old: Experiment, changes: dict[str, str]) -> str:
     advice = "Undo the change, or start a new run without --ep-resume."
-    if changes.keys() <= set(SCORING_MARKS):
+    if all(map(shapes_scores, changes)):
         advice = f"Score its rollouts again with --ep-rescore {old.experiment_id}, then resume."
     return f"Run {old.experiment_id} cannot be resumed: {'; '.join(changes.values())}. {advice}"
+
+
+def take_over(store: SqliteEvaluationRowStore, found: Experiment, track: Track, afterwards: ExitStack) -> None:
+    """Make `found` the track's experiment. Until `afterwards` closes, nobody else can resume it."""
+    kept = ("experiment_id", "invocation_id", "created_at", "duration_seconds", "rescored_from")
+    own = {"pid": os.getpid(), "fingerprint": dict(found.fingerprint)}
+    track.experiment = track.experiment.model_copy(update={name: getattr(found, name) for name in kept} | own)
+    claim_experiment(store, track.experiment, found)
+
+    @afterwards.callback
+    def put_back_unless_it_ran() -> None:
+        if track.experiment.status == "running":
+            store.log_experiment(found)
+            store.flush()
 
 
 def resuming(stored: dict[Track, StoredRows], new_job: JobMaker) -> JobMaker:
@@ -108,12 +116,8 @@ def experiments_to_rescore(store: SqliteEvaluationRowStore, ref: str, mode: str)
 
 def rescored_experiment(old: Experiment, today: Experiment, stored: StoredRows) -> Experiment:
     """How the rollouts were made comes from the old experiment, and how they are scored from today's."""
-    marks = {**today.fingerprint, **old.fingerprint} if old.fingerprint else dict(today.fingerprint)
-    for name in list(marks):
-        if name in SCORING_MARKS:
-            marks[name] = today.fingerprint[name]
-        elif name not in old.fingerprint and name not in ("dataset", "_slot", "_cases"):
-            del marks[name]
+    place = {name: today.fingerprint[name] for name in ("dataset", "_slot", "_cases")}
+    marks = with_scoring_of(place | old.fingerprint, today.fingerprint)
     kept = {name: getattr(old, name) for name in ("model", "completion_params", "case_id")}
     return today.model_copy(
         update={

@@ -9,7 +9,15 @@ from typing import Any
 
 from eval_protocol._reports import failure_text, score_text
 from eval_protocol._results import compare_scores
-from eval_protocol._spec import Dataset, apply_settings, cases_of, new_experiment, override
+from eval_protocol._spec import (
+    Dataset,
+    RunIdentity,
+    apply_settings,
+    cases_of,
+    new_experiment,
+    not_compared_note,
+    override,
+)
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies import ModelSource, SamplingSettings, release_latest_model
@@ -78,7 +86,9 @@ class TrainingJob:
             self._evaluation, input_rows=[train_rows], vllm_base_url=request.vllm_base_url, after_step=self._note_step
         )
         _check_enough(len(train_rows), self._args)
-        experiment = new_experiment(self._evaluation, cases_of(self._evaluation)[0], 0, dataset.digest, 0)
+        held_out_case = cases_of(self._evaluation)[0]
+        self._identity = RunIdentity(self._evaluation, held_out_case, 0)
+        experiment = new_experiment(self._evaluation, held_out_case, 0, dataset.digest, 0, self._identity)
         report = TrainingReport(
             eval=evaluation.name,
             model=self._model,
@@ -88,7 +98,9 @@ class TrainingJob:
             fingerprint=experiment.fingerprint | lora_fingerprint(self._lora),
         )
         # Gathered, so that no process finds what the main one is about to write.
-        self.report = gather(self._output.open(report, resume=request.resume))[0]
+        self.report = gather(self._output.open(report, self._identity, resume=request.resume))[0]
+        if request.resume and (note := not_compared_note(self._identity.not_compared_with(self.report.fingerprint))):
+            self._say(note)
 
     def run(self) -> TrainingReport | None:
         """The report, in the main process."""
@@ -99,7 +111,10 @@ class TrainingJob:
             report.before = report.before or self._evaluate(self._model)[0]
             self._say(f"Before: {score_text(report.before.summary)}")
         self._save()
-        self._train()
+        try:
+            self._train()
+        finally:
+            self._identity.note_state()
         if not self._is_main:
             return None
         if report.before is None or groupwise:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from eval_protocol._reports import write_file
+from eval_protocol._spec import RunIdentity
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import Model
 from eval_protocol.runner import Comparison, ExperimentResult
@@ -37,11 +38,15 @@ class TrainingReport(Model):
     comparison: Comparison | None = None
 
 
+def _flags(report: TrainingReport) -> dict[str, str]:
+    return {name: mark for name, mark in report.fingerprint.items() if name.startswith("--")}
+
+
 class Output:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
 
-    def open(self, new: TrainingReport, *, resume: bool) -> TrainingReport:
+    def open(self, new: TrainingReport, identity: RunIdentity, *, resume: bool) -> TrainingReport:
         """The report to go on with."""
         record = self.folder / _RECORD
         if not resume:
@@ -51,9 +56,11 @@ class Output:
         if not record.exists():
             raise ConfigurationError(f"There is nothing to resume: {self.folder} has no {_RECORD}.")
         old = TrainingReport.from_json(record.read_bytes())
-        before = {"model": old.model, "the held-out rows": old.held_out, **old.fingerprint}
-        now = {"model": new.model, "the held-out rows": new.held_out, **new.fingerprint}
-        if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
+        changed = [*identity.changes_since(old.fingerprint, new.fingerprint)]
+        # Every release recorded these whenever they were set.
+        before = {"model": old.model, "the held-out rows": old.held_out, **_flags(old)}
+        now = {"model": new.model, "the held-out rows": new.held_out, **_flags(new)}
+        if changed := sorted({*changed, *(name for name in before | now if before.get(name) != now.get(name))}):
             raise ConfigurationError(
                 f"The run in {self.folder} cannot be resumed, since its scores would not be comparable. "
                 f"Changed: {', '.join(changed)}."

@@ -1,0 +1,23 @@
+"""What shapes a run's results, as marks that are equal only while it is unchanged."""
+
+from eval_protocol._spec._identity._changes import (
+    changes_between,
+    is_from_first_release,
+    not_compared_note,
+    shapes_scores,
+    with_scoring_of,
+)
+from eval_protocol._spec._identity._replies import reply_identity
+from eval_protocol._spec._identity._run import RunIdentity
+from eval_protocol._spec._identity._source import source_file
+
+__all__ = [
+    "RunIdentity",
+    "changes_between",
+    "is_from_first_release",
+    "not_compared_note",
+    "reply_identity",
+    "shapes_scores",
+    "source_file",
+    "with_scoring_of",
+]

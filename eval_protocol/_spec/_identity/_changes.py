@@ -1,0 +1,63 @@
+"""Comparing the marks of two runs, which different releases may have made."""
+
+from collections.abc import Mapping, Sequence
+
+from eval_protocol._spec._identity._marks import DIGEST, setting_and_part
+
+# Names that start with an underscore are not compared. These two say that a side's marks reach past the settings to
+# what those refer to. The first release's did not, and re-scoring one of its runs renews only the scoring side.
+VERSIONS = {"_rollout_marks": "2", "_scoring_marks": "2"}
+_SCORING = ("eval", "folder", "scoring function", "evaluation_test_kwargs", "variant", "_scoring_marks")
+_PHRASES = ("dataset", "scoring function")
+# The first release recorded these whenever they were set.
+_ALWAYS_RECORDED = ("completion_params.", "rollout_processor.max_episode_")
+
+
+def shapes_scores(name: str) -> bool:
+    """Whether the mark is about how rollouts are scored, and not about how they are made."""
+    setting = setting_and_part(name)[0]
+    return setting in _SCORING or setting.startswith("the fixture ")
+
+
+def is_from_first_release(marks: Mapping[str, str], *, scoring: bool = False) -> bool:
+    return ("_scoring_marks" if scoring else "_rollout_marks") not in marks
+
+
+def with_scoring_of(rollouts: Mapping[str, str], scoring: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: mark for name, mark in rollouts.items() if not shapes_scores(name)}
+    return kept | {name: mark for name, mark in scoring.items() if shapes_scores(name)}
+
+
+def not_compared_note(names: Sequence[str]) -> str:
+    return f"Taken as unchanged, since they could not be compared: {'; '.join(names)}." if names else ""
+
+
+def changes_between(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """Each setting that differs, and how in words. What only one of the two can say is no difference."""
+    differing: dict[str, list[str | None]] = {}
+    for name in sorted(old.keys() | new.keys()):
+        if name[0] != "_" and old.get(name) != new.get(name) and _both_can_say(name, old, new):
+            setting, part = setting_and_part(name)
+            differing.setdefault(setting, []).append(part)
+    return {setting: _in_words(setting, parts, old, new) for setting, parts in sorted(differing.items())}
+
+
+def _both_can_say(name: str, a: Mapping[str, str], b: Mapping[str, str]) -> bool:
+    scoring = shapes_scores(name)
+    if is_from_first_release(a, scoring=scoring) == is_from_first_release(b, scoring=scoring):
+        return True
+    if any(marks.get(name, "").startswith(DIGEST) for marks in (a, b)) or name.lower().endswith("headers"):
+        return False
+    return name != "mcp_config_path" and ((name in a and name in b) or name.startswith(_ALWAYS_RECORDED))
+
+
+def _in_words(setting: str, parts: list[str | None], old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    subject = f"the {setting}" if setting in _PHRASES else setting
+    if None not in parts:
+        named = [part for part in parts if part]
+        more = f" and {len(named) - 3} more" if named[3:] else ""
+        return f"{subject} has changed" + (f" (in {', '.join(named[:3])}{more})" if named else "")
+    before, now = old.get(setting, "unset"), new.get(setting, "unset")
+    if setting in _PHRASES or before.startswith(DIGEST) or now.startswith(DIGEST):
+        return f"{subject} has changed"
+    return f"{setting} was {before} and is now {now}"
