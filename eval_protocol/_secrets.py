@@ -36,6 +36,7 @@ _KEY_WORDS = {"key", "token", "secret", "signature", "jwt"}
 _PASSWORD_WORDS = {"pw", "pwd", "passwd", "passphrase", "secret", "password"}
 
 _known: frozenset[str] = frozenset()
+_last_redacted: tuple[frozenset[str], dict[str, Any]] = _known, {}
 
 
 def is_secret_name(name: object) -> bool:
@@ -162,3 +163,13 @@ def _hide(value: object, also_in_text: bool) -> str:
     elif also_in_text and isinstance(value, str):
         remember(value)
     return REDACTED
+
+
+def is_redacted(params: Mapping[str, Any]) -> bool:
+    """Whether `redact` would change nothing. A run asks this of the same parameters several times for each row."""
+    global _last_redacted
+    known, last = _last_redacted
+    if known is not _known or last != params:
+        last = redact(params)
+        _last_redacted = _known, last
+    return last == params

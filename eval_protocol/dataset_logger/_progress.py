@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from eval_protocol.dataset_logger._snapshot import Growth, count_turns, growth_of
 from eval_protocol.dataset_logger._stored_rows import SHARED_BY_CALLS
-from eval_protocol.models import POLICY, CallDelta, EvaluationRow, Spent
+from eval_protocol.models import CallDelta, CallTotals, EvaluationRow, Spent
 
 _CALLS_LOOKED_BACK = 8
 
@@ -26,8 +26,7 @@ class Follower:
         self._growth = growth
         self._calls = 0
         self._last_was_discarded = False
-        self._played: Spent | None = None
-        self._others: dict[str, Spent] = {}
+        self._totals = CallTotals()
         self._count(row.execution_metadata.calls or [])
 
     def can_follow(self, row: EvaluationRow, first_new_message: int) -> bool:
@@ -45,27 +44,11 @@ class Follower:
         new_calls = {at: _call_json(calls, at) for at in range(self._calls, len(calls))}
         self._growth = growth_of(row, turns)
         self._count(calls)
-        return Progress(messages, new_calls, self._growth, self._spending(row))
+        return Progress(messages, new_calls, self._growth, self._totals.by_role(row))
 
     def _count(self, calls: list[CallDelta]) -> None:
-        for call in calls[self._calls :]:
-            tokens, cost = call.usage.total_tokens if call.usage else None, call.cost
-            spent = Spent(1, tokens, cost.total_cost_dollar if cost else None)
-            if call.role == POLICY and not (call.discarded or call.scoring):
-                self._played = spent.plus(self._played)
-            else:
-                self._others[call.role] = spent.plus(self._others.get(call.role))
-            self._last_was_discarded = call.discarded
-        self._calls = len(calls)
-
-    def _spending(self, row: EvaluationRow) -> dict[str, Spent]:
-        """`spending_of(row)`, without going over the earlier calls."""
-        played, own = self._played, Spent(None, self._growth.total_tokens, self._growth.cost_dollars)
-        if played is None:
-            played = own if row.rollout_status.is_finished() or own != (None, None, None) else None
-        elif own.total_tokens is not None:
-            played = own._replace(calls=played.calls)
-        return self._others | ({POLICY: played.plus(self._others.get(POLICY))} if played else {})
+        self._totals.add(calls[self._calls :])
+        self._calls, self._last_was_discarded = len(calls), bool(calls) and calls[-1].discarded
 
 
 def _call_json(calls: list[CallDelta], at: int) -> str:

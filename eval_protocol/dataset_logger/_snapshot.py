@@ -6,8 +6,17 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from eval_protocol._secrets import redact, scrub
-from eval_protocol.models import EvalMetadata, EvaluateResult, EvaluationRow, Message, Spent, dump_json, spending_of
+from eval_protocol._secrets import is_redacted, redact, scrub
+from eval_protocol.models import (
+    EvalMetadata,
+    EvaluateResult,
+    EvaluationRow,
+    Message,
+    Spent,
+    dump_json,
+    own_copy,
+    spending_of,
+)
 
 PREVIEW_CHARS = 200
 SEARCHED_CHARS = 1_000_000
@@ -89,9 +98,9 @@ def _snapshot(row: EvaluationRow) -> Snapshot:
     execution = row.execution_metadata
     if not execution.rollout_id:
         raise ValueError("execution_metadata.rollout_id is required to store a row. Leave it unset to get a fresh one.")
-    params = redact(row.input_metadata.completion_params)
-    if params != row.input_metadata.completion_params:
-        row = _redacted(row, params)
+    params = row.input_metadata.completion_params
+    if not is_redacted(params):
+        row = _redacted(row, params := redact(params))
     columns = _columns(row, params.get("model"))
     return Snapshot(
         rollout_id=bindable(execution.rollout_id),
@@ -105,7 +114,7 @@ def _snapshot(row: EvaluationRow) -> Snapshot:
         from_an_eval=row.eval_metadata is not None and "experiment_id" in execution.model_fields_set,
         pid=row.pid,
         eval_metadata=row.eval_metadata,
-        completion_params=params,
+        completion_params=own_copy(params),
     )
 
 

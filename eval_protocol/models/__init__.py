@@ -37,6 +37,7 @@ from eval_protocol.models._metadata import (
 from eval_protocol.models._results import EvaluateResult, MetricResult, StepOutput
 from eval_protocol.models._row import EvaluationRow, Outcome as Outcome, digest as digest
 from eval_protocol.models._spending import (
+    CallTotals as CallTotals,
     Spent as Spent,
     add_spending as add_spending,
     note_spending as note_spending,

@@ -5,7 +5,6 @@ anyway: its messages, tools, parameters and tokens. Pointers are made while writ
 editing a row never changes its calls.
 """
 
-import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -79,7 +78,7 @@ class CallDelta(_CallFacts):
 
 def as_sent(message: Message) -> Message:
     """A copy that later edits cannot reach, without our note of the step that followed."""
-    kept = copy.copy(message)
+    kept = message.__copy__()
     fields = vars(kept)
     fields["control_plane_step"] = None
     for name, value in fields.items():

@@ -1,8 +1,9 @@
 """What rows spent on models, by role."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from eval_protocol.models._calls import POLICY
+from eval_protocol.models._calls import POLICY, CallDelta
 from eval_protocol.models._experiment import Summary
 from eval_protocol.models._row import EvaluationRow
 from eval_protocol.models._usage import CostMetrics, RoleUsage, Usage, add_known
@@ -31,26 +32,38 @@ def _spent(calls: int | None, usage: Usage | None, cost: CostMetrics | None) -> 
     return Spent(calls, usage.total_tokens if usage else None, cost.total_cost_dollar if cost else None)
 
 
+class CallTotals:
+    """A row's spending, kept up as its calls arrive."""
+
+    __slots__ = ("_others", "_played")
+
+    def __init__(self) -> None:
+        self._played: Spent | None = None
+        self._others: dict[str, Spent] = {}
+
+    def add(self, calls: Iterable[CallDelta]) -> None:
+        for call in calls:
+            spent = _spent(1, call.usage, call.cost)
+            if call.is_played:
+                self._played = spent.plus(self._played)
+            else:
+                self._others[call.role] = spent.plus(self._others.get(call.role))
+
+    def by_role(self, row: EvaluationRow) -> dict[str, Spent]:
+        # The row's own figures also cover a processor with a client of its own, and rows from before calls were kept.
+        played, own = self._played, _spent(None, row.execution_metadata.usage, row.execution_metadata.cost_metrics)
+        if played is None:
+            played = own if own != (None, None, None) or row.rollout_status.is_finished() else None
+        elif own.total_tokens is not None and own.total_tokens >= (played.total_tokens or 0):
+            played = Spent(played.calls, own.total_tokens, own.cost_dollars)
+        return dict(self._others) if played is None else self._others | {POLICY: played.plus(self._others.get(POLICY))}
+
+
 def spending_of(row: EvaluationRow) -> dict[str, Spent]:
     """Each role's share of a row, discarded attempts included."""
-    execution = row.execution_metadata
-    roles: dict[str, Spent] = {}
-    played = None
-    for call in execution.calls or ():
-        spent = _spent(1, call.usage, call.cost)
-        if call.is_played:
-            played = spent.plus(played)
-        else:
-            roles[call.role] = spent.plus(roles.get(call.role))
-    # The row's own figures also cover a processor with a client of its own, and rows from before calls were kept.
-    own = _spent(None, execution.usage, execution.cost_metrics)
-    if played is None:
-        played = own if row.rollout_status.is_finished() or own != (None, None, None) else None
-    elif own.total_tokens is not None and own.total_tokens >= (played.total_tokens or 0):
-        played = own._replace(calls=played.calls)
-    if played is not None:
-        roles[POLICY] = played.plus(roles.get(POLICY))
-    return roles
+    totals = CallTotals()
+    totals.add(row.execution_metadata.calls or ())
+    return totals.by_role(row)
 
 
 def add_spending(total: dict[str, Spent], more: dict[str, Spent]) -> None:
