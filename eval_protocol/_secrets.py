@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import date
 from enum import Enum
 from numbers import Number
@@ -34,6 +34,7 @@ _ROUTING_WORDS = {"route", "routing", "router", "model", "deployment", "provider
 _ROUTING_WORDS |= {"virtual", "config", "version", "variant", "region", "shard", "adapter"}
 _KEY_WORDS = {"key", "token", "secret", "signature", "jwt"}
 _PASSWORD_WORDS = {"pw", "pwd", "passwd", "passphrase", "secret", "password"}
+_TELLING_NAME = re.compile("|".join(["auth", "cookie", "credential", *_ROUTING_WORDS, *_KEY_WORDS, *_PASSWORD_WORDS]))
 
 _known: frozenset[str] = frozenset()
 _last_redacted: tuple[frozenset[str], dict[str, Any]] = _known, {}
@@ -108,20 +109,21 @@ def may_be_key(header: object, value: object) -> bool:
     )
 
 
-def is_credential(name: str, value: str) -> bool:
+def is_credential(name: str, value: str, keys: Container[str] | None = None) -> bool:
     """Whether it only grants access, so that a new value changes no result. In doubt it is not: it is then compared."""
     if _KEY_START.match(value) or _ISSUED_KEY.fullmatch(value):
         return True
-    words = _words(name)
+    # Tables of data pass through here, and their names need no closer look.
+    words = _words(name) if _TELLING_NAME.search(name.lower()) else ()
     if words and words[-1] in _ROUTING_WORDS:
         return False
-    if is_secret_name(name) or (words and words[-1] in _PASSWORD_WORDS):
+    if words and (is_secret_name(name) or words[-1] in _PASSWORD_WORDS):
         return True
     if _ROUTING_WORDS.intersection(words) or " " in value:
         return False
     if _KEY_WORDS.intersection(words) and (looks_random(value) or _KEY_WORDS.intersection(_words(value))):
         return True
-    return looks_random(value) and any(value == os.environ[variable] for variable in _key_variables(*os.environ))
+    return value in (keys_in_environment() if keys is None else keys) and looks_random(value)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -129,9 +131,8 @@ def _words(name: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[:200]))
 
 
-@functools.lru_cache(maxsize=1)
-def _key_variables(*variables: str) -> list[str]:
-    return [name for name in variables if is_secret_name(name) or _KEY_NAME.search(name)]
+def keys_in_environment() -> set[str]:
+    return {value for name, value in os.environ.items() if is_secret_name(name) or _KEY_NAME.search(name)}
 
 
 def looks_random(value: str) -> bool:

@@ -16,7 +16,7 @@ from eval_protocol._spec import (
     Settings,
     code_version,
     new_experiment,
-    not_compared_note,
+    not_compared_notes,
 )
 from eval_protocol.dataset_logger import (
     DatasetLogger,
@@ -128,7 +128,9 @@ def _resume(
             track.notes.append(lambda: "There was no run to resume, so this is a new one.")
             continue
         _reuse.take_over(store, found, track, claims)
-        track.notes.append(partial(not_compared_note, identity.not_compared_with(found.fingerprint)))
+        track.notes += [
+            partial(str, note) for note in not_compared_notes(identity.not_compared_with(found.fingerprint))
+        ]
         stored[track] = _reuse.StoredRows(store, found.experiment_id)
         _reuse.restore_run_ids(track, stored[track])
     return stored

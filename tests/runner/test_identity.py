@@ -447,7 +447,7 @@ def test_resuming_a_run_of_the_first_release_compares_what_it_recorded(model_ser
             run_evaluation(released(model_server, **change), settings=RESUME)
     run_evaluation(released(model_server), settings=Settings(rescore="latest"))
     (resumed,) = run_evaluation(released(model_server), settings=RESUME)
-    assert "what rollout_processor.tools refers to (the earlier version did not record it)" in resumed.notes[0]
+    assert "all that rollout_processor.tools uses (not recorded then)" in " ".join(resumed.notes)
     assert len(model_server.requests) == 30
 
 

@@ -3,7 +3,7 @@
 from eval_protocol._spec._identity._changes import (
     changes_between,
     is_from_first_release,
-    not_compared_note,
+    not_compared_notes,
     shapes_scores,
     with_scoring_of,
 )
@@ -15,7 +15,7 @@ __all__ = [
     "RunIdentity",
     "changes_between",
     "is_from_first_release",
-    "not_compared_note",
+    "not_compared_notes",
     "reply_identity",
     "shapes_scores",
     "source_file",

@@ -8,9 +8,8 @@ from eval_protocol._spec._identity._marks import DIGEST, setting_and_part
 # what those refer to. The first release's did not, and re-scoring one of its runs renews only the scoring side.
 VERSIONS = {"_rollout_marks": "2", "_scoring_marks": "2"}
 _SCORING = ("eval", "folder", "scoring function", "evaluation_test_kwargs", "variant", "_scoring_marks")
+_LONGEST_LIST = 240
 _PHRASES = ("dataset", "scoring function")
-# The first release recorded these whenever they were set.
-_ALWAYS_RECORDED = ("completion_params.", "rollout_processor.max_episode_")
 
 
 def shapes_scores(name: str) -> bool:
@@ -28,8 +27,15 @@ def with_scoring_of(rollouts: Mapping[str, str], scoring: Mapping[str, str]) -> 
     return kept | {name: mark for name, mark in scoring.items() if shapes_scores(name)}
 
 
-def not_compared_note(names: Sequence[str]) -> str:
-    return f"Taken as unchanged, since they could not be compared: {'; '.join(names)}." if names else ""
+def not_compared_notes(names: Sequence[str]) -> list[str]:
+    """Several when the names are many, since reports cut a long note short."""
+    lines: list[str] = []
+    for name in names:
+        if lines and len(lines[-1]) + len(name) < _LONGEST_LIST:
+            lines[-1] += f"; {name}"
+        else:
+            lines.append(name)
+    return [f"Not compared, and taken as unchanged: {line}." for line in lines]
 
 
 def changes_between(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
@@ -48,7 +54,8 @@ def _both_can_say(name: str, a: Mapping[str, str], b: Mapping[str, str]) -> bool
         return True
     if any(marks.get(name, "").startswith(DIGEST) for marks in (a, b)) or name.lower().endswith("headers"):
         return False
-    return name != "mcp_config_path" and ((name in a and name in b) or name.startswith(_ALWAYS_RECORDED))
+    # The first release recorded every parameter, but only some of a processor's settings.
+    return name != "mcp_config_path" and ((name in a and name in b) or name.startswith("completion_params."))
 
 
 def _in_words(setting: str, parts: list[str | None], old: Mapping[str, str], new: Mapping[str, str]) -> str:

@@ -13,7 +13,14 @@ from eval_protocol.models import digest
 
 # It recorded these whenever they were set, so one that a run lacks was not set then.
 _RECORDED_WHEN_SET = {"tools", "prompt_builder", "action_parser", "action_format", "constrain", "images"}
-_RECORDED_WHEN_SET |= {"env_client_cls", "env_vars", "tasks", "policy_factory"}
+_RECORDED_WHEN_SET |= {
+    "env_client_cls",
+    "env_vars",
+    "tasks",
+    "policy_factory",
+    "max_episode_tokens",
+    "max_episode_seconds",
+}
 
 
 def first_release_marks(

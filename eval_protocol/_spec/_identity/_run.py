@@ -106,14 +106,16 @@ class RunIdentity(Marks):
         for name, mark in self.marks.items():
             if mark.startswith(DIGEST) and is_from_first_release(old, scoring=shapes_scores(name)):
                 setting, part = setting_and_part(name)
-                if part:
-                    lacking.append(f"what {setting} refers to")
+                if setting.endswith("headers"):
+                    lacking.append(f"the {setting} that look like keys")
+                elif part:
+                    lacking.append(f"all that {setting} uses")
                 elif part is None and name not in recorded:
                     lacking.append(setting)
         if is_from_first_release(old):
             settings = [name for name in {**old, **self.marks} if name.startswith("rollout_processor.")]
             lacking += [name for name in settings if name not in recorded and (name in old) != (name in self.marks)]
-        unrecorded = [f"{name} (the earlier version did not record it)" for name in dict.fromkeys(lacking)]
+        unrecorded = [f"{name} (not recorded then)" for name in dict.fromkeys(lacking)]
         return [*self.not_compared, *unrecorded]
 
     def _as_first_released(self, old: Mapping[str, str]) -> dict[str, str | None]:

@@ -23,7 +23,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, PydanticUserError
 
-from eval_protocol._secrets import is_credential, looks_random, slow_digest, without_keys
+from eval_protocol._secrets import is_credential, keys_in_environment, looks_random, slow_digest, without_keys
 from eval_protocol._spec._identity import _source
 from eval_protocol._spec._identity._state import Reading, Slot
 from eval_protocol.actions import ActionFormat
@@ -75,6 +75,10 @@ class _Reader:
         self._project = str(project or Path.cwd())
         self._path: list[int] = []
 
+    @functools.cached_property
+    def _keys(self) -> set[str]:
+        return keys_in_environment()
+
     def top(self) -> object:
         label, value = self._slot.label, self._slot.value
         if self._slot.holder is value and is_code(value):
@@ -103,6 +107,8 @@ class _Reader:
             return self._text(value, name)
         if isinstance(value, _PLAIN):
             return [repr(value)]
+        if isinstance(value, (dict, set, *_SEQUENCES)) and len(value) * (1 + isinstance(value, dict)) > _MOST_ITEMS:
+            raise _TooLargeError
         if id(value) in self._path:
             return ["itself"]
         self._path.append(id(value))
@@ -158,7 +164,7 @@ class _Reader:
 
     def _text(self, text: str, name: str) -> str:
         self.reading.cost += len(text) // 500
-        if is_credential(name, text):
+        if is_credential(name, text, self._keys):
             if text and not looks_random(text) and "key" not in name.lower():
                 self._unseen("{} (holds what may be a secret)")
             return "a key"
@@ -168,7 +174,7 @@ class _Reader:
         if text.startswith(tempfile.gettempdir() + os.sep):
             self._unseen("the files at {}")
             return "a temporary file"
-        if _PASSING_PORT.search(text):
+        if ":" in text and _PASSING_PORT.search(text):
             self._unseen("the server at {}")
             return _PASSING_PORT.sub(r"\1", text)
         return text

@@ -15,7 +15,7 @@ from eval_protocol._spec import (
     apply_settings,
     cases_of,
     new_experiment,
-    not_compared_note,
+    not_compared_notes,
     override,
 )
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
@@ -99,8 +99,9 @@ class TrainingJob:
         )
         # Gathered, so that no process finds what the main one is about to write.
         self.report = gather(self._output.open(report, self._identity, resume=request.resume))[0]
-        if request.resume and (note := not_compared_note(self._identity.not_compared_with(self.report.fingerprint))):
-            self._say(note)
+        if request.resume:
+            for note in not_compared_notes(self._identity.not_compared_with(self.report.fingerprint)):
+                self._say(note)
 
     def run(self) -> TrainingReport | None:
         """The report, in the main process."""
