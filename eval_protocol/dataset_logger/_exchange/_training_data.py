@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from eval_protocol.models import EvaluationRow, Message, ToolCall
+from eval_protocol.models import EvaluationRow, Message, ToolCall, is_text, part_name
 from eval_protocol.tokens import row_to_samples
 
 Example = dict[str, Any]
@@ -136,8 +136,10 @@ def _replies(messages: list[Message]) -> list[int]:
 
 
 def _chat_message(message: Message) -> dict[str, Any]:
-    if isinstance(message.content, list) and any(part["type"] != "text" for part in message.content):
-        raise ValueError("they have images, and these formats hold only text")
+    for part in message.content if isinstance(message.content, list) else ():
+        if not is_text(part):
+            kind = "images" if part_name(part) == "image" else f"{part_name(part)} parts"
+            raise ValueError(f"they have {kind}, and these formats hold only text")
     fields = message.model_dump(include={"reasoning_content", "name", "tool_call_id"}, exclude_none=True)
     calls = {"tool_calls": [_call(call) for call in message.tool_calls]} if message.tool_calls else {}
     return {"role": message.role, "content": message.text, **fields, **calls}

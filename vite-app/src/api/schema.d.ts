@@ -407,6 +407,70 @@ export interface components {
             /** Causes */
             causes: components["schemas"]["Cause"][];
         };
+        /**
+         * CallDelta
+         * @description A call as it is kept. Its request is the first `reused` messages of call `shares`, then `new_messages`.
+         *
+         *     Only JSON has the pointers. For a message or for tokens, a number is an index into the row's. For parameters and
+         *     tools it names an earlier call, and "row" stands for the row's own.
+         */
+        CallDelta: {
+            /**
+             * Role
+             * @default policy
+             */
+            role: string;
+            /** Model */
+            model?: string | null;
+            /** Parent */
+            parent?: number | null;
+            /** Finish Reason */
+            finish_reason?: string | null;
+            usage?: components["schemas"]["Usage"] | null;
+            cost?: components["schemas"]["CostMetrics"] | null;
+            /** Token Error */
+            token_error?: string | null;
+            /** Started At */
+            started_at?: number | null;
+            /** Duration Seconds */
+            duration_seconds?: number | null;
+            /**
+             * Cached
+             * @default false
+             */
+            cached: boolean;
+            /**
+             * Scoring
+             * @default false
+             */
+            scoring: boolean;
+            /**
+             * Discarded
+             * @default false
+             */
+            discarded: boolean;
+            /** Completion Params */
+            completion_params?: {
+                [key: string]: unknown;
+            } | number | "row";
+            /** Tools */
+            tools?: {
+                [key: string]: unknown;
+            }[] | number | "row" | null;
+            /** Shares */
+            shares?: number | null;
+            /**
+             * Reused
+             * @default 0
+             */
+            reused: number;
+            /** New Messages */
+            new_messages?: (components["schemas"]["Message"] | number)[];
+            /** Reply */
+            reply: components["schemas"]["Message"] | number;
+            /** Tokens */
+            tokens?: components["schemas"]["TokenDelta"] | number | null;
+        };
         /** Cause */
         Cause: {
             /** Cause */
@@ -651,6 +715,8 @@ export interface components {
             /** Token Error */
             token_error?: string | null;
             training?: components["schemas"]["TrainingMetadata"] | null;
+            /** Calls */
+            calls?: components["schemas"]["CallDelta"][] | null;
         };
         /** Experiment */
         Experiment: {
@@ -790,7 +856,7 @@ export interface components {
              * Content
              * @default
              */
-            content: string | (components["schemas"]["ChatCompletionContentPartTextParam"] | components["schemas"]["ChatCompletionContentPartImageParam"])[] | null;
+            content: string | (components["schemas"]["ChatCompletionContentPartTextParam"] | components["schemas"]["ChatCompletionContentPartImageParam"] | components["schemas"]["OtherPart"])[] | null;
             /** Reasoning Content */
             reasoning_content?: string | null;
             /** Name */
@@ -808,6 +874,8 @@ export interface components {
             weight?: number | null;
             /** Logprobs */
             logprobs?: unknown;
+        } & {
+            [key: string]: unknown;
         };
         /** MetricResult */
         MetricResult: {
@@ -833,6 +901,16 @@ export interface components {
             ci_low?: number | null;
             /** Ci High */
             ci_high?: number | null;
+        };
+        /**
+         * OtherPart
+         * @description Thinking, a file, audio, or a part that we do not know, exactly as it was given.
+         */
+        OtherPart: {
+            /** Type */
+            type: string;
+        } & {
+            [key: string]: unknown;
         };
         /** Pair */
         Pair: {
@@ -861,6 +939,18 @@ export interface components {
             summary: components["schemas"]["Summary"];
             /** Running */
             running: number;
+        };
+        /**
+         * RoleUsage
+         * @description What the calls of one role came to. None means unknown.
+         */
+        RoleUsage: {
+            /** Calls */
+            calls?: number | null;
+            /** Total Tokens */
+            total_tokens?: number | null;
+            /** Cost Dollars */
+            cost_dollars?: number | null;
         };
         /** RowDetail */
         RowDetail: {
@@ -1056,6 +1146,12 @@ export interface components {
             total_tokens?: number | null;
             /** Cost Dollars */
             cost_dollars?: number | null;
+            /** Usage By Role */
+            usage_by_role?: {
+                [key: string]: components["schemas"]["RoleUsage"];
+            };
+            /** Total Cost Dollars */
+            total_cost_dollars?: number | null;
             /** Pass At K */
             pass_at_k?: number | null;
             /** Pass All K */
@@ -1084,7 +1180,7 @@ export interface components {
          * TokenDelta
          * @description A turn as it is stored, so that a long episode does not repeat its history in every prompt.
          *
-         *     The prompt is the first `reused` ids of the previous turn's prompt and completion, then `new_prompt_ids`.
+         *     The prompt is the first `reused` ids of an earlier turn's prompt and completion, then `new_prompt_ids`.
          */
         TokenDelta: {
             /**
@@ -1098,6 +1194,8 @@ export interface components {
             completion_ids: number[];
             /** Logprobs */
             logprobs?: number[] | null;
+            /** Follows */
+            follows?: number | null;
         };
         /** Tokens */
         Tokens: {
