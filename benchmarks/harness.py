@@ -25,6 +25,7 @@ class Cost(NamedTuple):
     cpu: float
     megabytes: float
     bytes_written: float
+    bytes_stored: float = 0
 
 
 def python_of(name):
@@ -77,7 +78,9 @@ def measure(command, folder, **variables):
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, int(counters["wchar"]))
 
 
-def run(server, python, workload, rows, *, flags=(), at_once=64, latency=0, turns=1, stores=False, **variables):
+def run(
+    server, python, workload, rows, *, flags=(), at_once=64, latency=0, turns=1, speakers=1, stores=False, **variables
+):
     """One run of a file in workloads/. It must make every request, and report the score that the script implies."""
     with scratch() as folder:
         shutil.copy(HERE / "workloads" / workload, folder)
@@ -89,11 +92,11 @@ def run(server, python, workload, rows, *, flags=(), at_once=64, latency=0, turn
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(server) as response:
             requests = json.load(response)
         found = summary["rows"], round(summary["agg_score"] * rows, 3), requests
-        if found != (due := (rows, right, rows * turns)):
+        if found != (due := (rows, right, rows * turns * speakers)):
             sys.exit(f"{workload} on {python}: the rows, right answers and requests are {found}, not {due}.")
         if stores and (stored := _stored(folder)) != (rows, right):
             sys.exit(f"{workload}: the store's rows and right answers are {stored}, not {rows, right}.")
-    return cost
+        return cost._replace(bytes_stored=_bytes_in_use(folder)) if stores else cost
 
 
 def _write_rows(path, count):
@@ -109,3 +112,12 @@ def _write_rows(path, count):
 def _stored(folder):
     with closing(sqlite3.connect(folder / ".eval_protocol" / "rollouts.db")) as db:
         return db.execute("SELECT count(score), sum(score) FROM rollouts").fetchone()
+
+
+def _bytes_in_use(folder):
+    """Tables and indexes. Free pages are left out, since the next run fills them."""
+    with closing(sqlite3.connect(folder / ".eval_protocol" / "rollouts.db")) as db:
+        pages, free, size = (
+            db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+        )
+    return (pages - free) * size

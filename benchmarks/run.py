@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from functools import partial
+from itertools import combinations
 
 from benchmarks import harness
 from benchmarks.harness import median, python_of
@@ -20,7 +21,7 @@ PEERS = {
     "bare aiohttp": (OURS, "bare.py"),
 }
 # These print reports of their own, and run only when they are named.
-SCRIPTS = ("store", "viewer", "model_clients", "grpo_rollouts", "statistics_simulation")
+SCRIPTS = ("against_commit", "store", "viewer", "model_clients", "grpo_rollouts", "statistics_simulation")
 
 
 def ours(server, workload, rows, **options):
@@ -91,6 +92,23 @@ def episodes(server):
         yield f"Episodes of {turns} turns", figures, *target
 
 
+def stored_bytes(server):
+    """In the development environment, since bytes do not depend on how the package was installed."""
+    kinds = {
+        "a built-in episode": {},
+        "a custom processor with two conversations": {"speakers": 2, "CUSTOM": 1},
+        "a built-in episode with token ids": {"PROVIDER": "vllm"},
+        "two conversations with token ids": {"speakers": 2, "CUSTOM": 1, "PROVIDER": "vllm"},
+    }
+    for kind, options in kinds.items():
+        play = partial(harness.run, server, sys.executable, "conversations.py", stores=True, **options)
+        empty = play(1).bytes_stored
+        each = [(play(2000 // turns, turns=turns).bytes_stored - empty) / 2000 for turns in (10, 100, 1000)]
+        figures = ", ".join(f"{size:,.0f}" for size in each)
+        flat = all(longer <= 1.1 * shorter for shorter, longer in combinations(each, 2))
+        yield f"Bytes stored a turn at 10, 100 and 1,000 turns: {kind}", figures, "at most 10% more", flat
+
+
 def echo(server):
     from tests.support.openenv_server import serve_command
 
@@ -131,7 +149,7 @@ def ray(server):
     yield "240 rows with a CPU-bound scorer, on Ray", figures, "1.6x", ratio >= 1.6
 
 
-PARTS = {part.__name__: part for part in (peers, startup, plugin, latency, scale, episodes, echo, ray)}
+PARTS = {part.__name__: part for part in (peers, startup, plugin, latency, scale, episodes, stored_bytes, echo, ray)}
 
 
 def print_table(names):

@@ -1,12 +1,15 @@
 """A model server that costs as little as it can, so that the client is what gets measured. It prints its port.
 
 It adds the numbers in the first user message, and is wrong when the sum divides by 4. A base URL of /0.5/v1 makes it
-wait half a second. GET gives the number of completions since the last GET.
+wait half a second. GET gives the number of completions since the last GET. Asked for token ids as vLLM is, it gives one
+for each word.
 """
 
 import asyncio
 import json
 import re
+import zlib
+from functools import lru_cache
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
@@ -19,7 +22,7 @@ def answer(question: str) -> str:
 def completion(request: dict) -> dict:
     content = next(message["content"] for message in request["messages"] if message["role"] == "user")
     text = answer(content if isinstance(content, str) else content[0]["text"])
-    return {
+    body = {
         "id": "scripted",
         "object": "chat.completion",
         "created": 0,
@@ -27,6 +30,20 @@ def completion(request: dict) -> dict:
         "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}],
         "usage": {"prompt_tokens": 12, "completion_tokens": 2, "total_tokens": 14},
     }
+    return with_token_ids(body, request["messages"], text) if request.get("return_token_ids") else body
+
+
+@lru_cache
+def token_ids(role: str, text: str) -> list[int]:
+    return [zlib.crc32(word.encode()) % 100_000 for word in (role, *text.split(), "<end>")]
+
+
+def with_token_ids(body: dict, messages: list[dict], text: str) -> dict:
+    role, *sampled = token_ids("assistant", text)
+    prompt = [token for message in messages for token in token_ids(message["role"], message["content"])] + [role]
+    body["choices"][0] |= {"token_ids": sampled, "logprobs": {"content": [{"logprob": -1 / 7} for _ in sampled]}}
+    usage = {"prompt_tokens": len(prompt), "completion_tokens": len(sampled), "total_tokens": len(prompt + sampled)}
+    return body | {"prompt_token_ids": prompt, "usage": usage}
 
 
 class Connection(asyncio.Protocol):
