@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from eval_protocol._spec import what_shapes_replies
+from eval_protocol._spec import reply_identity
 from eval_protocol.dataset_logger import ReplyFile
 from eval_protocol.models import EvaluationRow, Model, digest
 from eval_protocol.policies import Backend, Replies, Request, Turn
@@ -40,7 +40,7 @@ class ReplyCache:
     def identify(self, request: Request) -> str:
         backend = request.backend
         if backend not in self._identities:
-            self._identities[backend], not_compared = what_shapes_replies(backend.params), list[str]()
+            self._identities[backend], not_compared = reply_identity(backend.params)
             self._not_compared.update(not_compared)
         sent = [message.to_json(exclude=_NEVER_SENT) for message in request.messages]
         # As text, since the order of a schema's keys is part of the prompt.

@@ -24,7 +24,6 @@ from eval_protocol._spec._identity import (
 from eval_protocol._spec._provenance import (
     code_version,
     new_experiment,
-    what_shapes_replies,
 )
 from eval_protocol._spec._settings import (
     PARSERS,
@@ -75,6 +74,5 @@ __all__ = [
     "required_parameters",
     "row_parameter",
     "shapes_scores",
-    "what_shapes_replies",
     "with_scoring_of",
 ]

@@ -4,14 +4,14 @@ import functools
 import inspect
 import re
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from eval_protocol._secrets import redact
 from eval_protocol._spec._cases import Case, params_id
 from eval_protocol._spec._evaluation import Evaluation, parse_threshold
-from eval_protocol._spec._identity import RunIdentity, reply_identity, source_file
+from eval_protocol._spec._identity import RunIdentity, source_file
 from eval_protocol.models import Experiment
 
 
@@ -40,10 +40,6 @@ def new_experiment(
             "_cases": str(case.of * len(case.members)),
         },
     )
-
-
-def what_shapes_replies(params: Mapping[str, Any]) -> dict[str, str]:
-    return reply_identity(params)[0]
 
 
 def code_version(function: Callable[..., Any]) -> str:

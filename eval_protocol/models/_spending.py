@@ -8,6 +8,9 @@ from eval_protocol.models._experiment import Summary
 from eval_protocol.models._row import EvaluationRow
 from eval_protocol.models._usage import CostMetrics, RoleUsage, Usage, add_known
 
+DISCARDED = "discarded"
+"""Failed attempts cost money too, but no role is dearer for having met an outage."""
+
 
 class Spent(NamedTuple):
     """A `RoleUsage` that is cheap to make for every row."""
@@ -47,7 +50,8 @@ class CallTotals:
             if call.is_played:
                 self._played = spent.plus(self._played)
             else:
-                self._others[call.role] = spent.plus(self._others.get(call.role))
+                role = DISCARDED if call.discarded else call.role
+                self._others[role] = spent.plus(self._others.get(role))
 
     def by_role(self, row: EvaluationRow) -> dict[str, Spent]:
         # The row's own figures also cover a processor with a client of its own, and rows from before calls were kept.
@@ -60,7 +64,7 @@ class CallTotals:
 
 
 def spending_of(row: EvaluationRow) -> dict[str, Spent]:
-    """Each role's share of a row, discarded attempts included."""
+    """Each role's share of a row."""
     totals = CallTotals()
     totals.add(row.execution_metadata.calls or ())
     return totals.by_role(row)

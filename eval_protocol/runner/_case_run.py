@@ -46,16 +46,17 @@ async def run_case(
     """`evaluation` already has the settings applied. A failed gate is a result; only what prevents a verdict raises."""
     arguments = {**fixtures, **case.kwargs}
     scorer = Scorer(evaluation, arguments)
-    with fewer_collections():
-        prepared = prepare(evaluation, case, settings)
-    tracks = prepared.tracks
-    baselines = [find_baseline(settings.baseline, track.experiment) if settings.baseline else None for track in tracks]
-    if settings.save_baseline:
-        check_writable(settings.save_baseline)
     results: list[ExperimentResult] = []
     stopped = None
     async with AsyncExitStack() as cleanups:
         cleanups.enter_context(fewer_collections())
+        prepared = prepare(evaluation, case, settings, fixtures, cleanups)
+        tracks = prepared.tracks
+        baselines = [
+            find_baseline(settings.baseline, track.experiment) if settings.baseline else None for track in tracks
+        ]
+        if settings.save_baseline:
+            check_writable(settings.save_baseline)
         if settings.ray is not None:
             from eval_protocol.runner._ray import move_to_ray
 

@@ -60,8 +60,8 @@ def prepare(
     evaluation: Evaluation,
     case: Case,
     settings: Settings,
-    fixtures: Mapping[str, Any] | None = None,
-    cleanups: AsyncExitStack | ExitStack | None = None,
+    fixtures: Mapping[str, Any],
+    cleanups: AsyncExitStack | ExitStack,
 ) -> Prepared:
     """`cleanups` closes after all else, also when the case fails before it starts."""
     logger = logger_of(evaluation, settings)
@@ -69,11 +69,12 @@ def prepare(
         logger = OnCallersThread(logger)
     if settings.rescore:
         identity = RunIdentity(evaluation, case, 0, fixtures)
-        prepared = _prepare_rescore(evaluation, case, logger, settings.rescore, identity)
-        _note_state_afterwards([identity], prepared.tracks[0], cleanups)
-        return prepared
+        cleanups.callback(identity.note_state)
+        return _prepare_rescore(evaluation, case, logger, settings.rescore, identity)
     # Before the dataset is loaded, as for a re-score: a loader may fill a table that the scorer reads.
     identities = [RunIdentity(evaluation, case, member, fixtures) for member in range(len(case.members))]
+    for identity in identities:
+        cleanups.callback(identity.note_state)
     dataset = Dataset(evaluation, case)
     experiments = [
         new_experiment(evaluation, case, member, dataset.digest, len(dataset), identity)
@@ -82,13 +83,10 @@ def prepare(
     tracks = [Track(experiment, logger, code_version(evaluation.function)) for experiment in experiments]
     for track in tracks:
         track.notes.append(partial(_cautions, dataset, track.experiment))
-    _note_state_afterwards(identities, tracks[0], cleanups)
     make: JobMaker = partial(dataset_job, dataset, description_of(evaluation.rollout_processor).plays)
     stored = {}
     if settings.resume:
-        with ExitStack() as claims:
-            stored = _resume(tracks, identities, store_of(logger, "--ep-resume"), claims)
-            (cleanups or ExitStack()).enter_context(claims.pop_all())
+        stored = _resume(tracks, identities, store_of(logger, "--ep-resume"), cleanups)
         make = _reuse.resuming(stored, make)
     places = ((row, run) for row in range(len(dataset)) for run in range(evaluation.num_runs))
     count = evaluation.num_runs * (1 if evaluation.mode == "all" else len(dataset))
@@ -105,22 +103,11 @@ def _cautions(dataset: Dataset, experiment: Experiment) -> str:
     return " ".join(cautions)
 
 
-def _note_state_afterwards(
-    identities: Sequence[RunIdentity], track: Track, cleanups: AsyncExitStack | ExitStack | None
-) -> None:
-    def note() -> str:
-        for identity in identities:
-            identity.note_state()
-        return ""
-
-    if cleanups is None:
-        track.notes.append(note)
-    else:
-        cleanups.callback(note)
-
-
 def _resume(
-    tracks: list[Track], identities: Sequence[RunIdentity], store: SqliteEvaluationRowStore, claims: ExitStack
+    tracks: list[Track],
+    identities: Sequence[RunIdentity],
+    store: SqliteEvaluationRowStore,
+    claims: AsyncExitStack | ExitStack,
 ) -> dict[Track, _reuse.StoredRows]:
     stored = {}
     for track, identity in zip(tracks, identities, strict=True):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 
 from eval_protocol._engine import Job, Track, forget_scoring_calls, undo_scoring
 from eval_protocol._spec import RunIdentity, shapes_scores, with_scoring_of
@@ -55,7 +55,9 @@ def _refusal(old: Experiment, changes: dict[str, str]) -> str:
     return f"Run {old.experiment_id} cannot be resumed: {'; '.join(changes.values())}. {advice}"
 
 
-def take_over(store: SqliteEvaluationRowStore, found: Experiment, track: Track, afterwards: ExitStack) -> None:
+def take_over(
+    store: SqliteEvaluationRowStore, found: Experiment, track: Track, afterwards: AsyncExitStack | ExitStack
+) -> None:
     """Make `found` the track's experiment. Until `afterwards` closes, nobody else can resume it."""
     kept = ("experiment_id", "invocation_id", "created_at", "duration_seconds", "rescored_from")
     own = {"pid": os.getpid(), "fingerprint": dict(found.fingerprint)}

@@ -234,7 +234,7 @@ def test_what_failed_attempts_paid_for_stays_on_the_row(server):
     assert [call.discarded for call in row.get_calls()] == [True] * 8 + [False] * 2
     assert [call.parent for call in row.get_calls()[-2:]] == [None, 8]
     assert row.execution_metadata.usage.total_tokens == 2 * CALL_TOKENS
-    assert roles(result) == {"policy": (10, 10 * CALL_TOKENS)}
+    assert roles(result) == {"policy": (2, 2 * CALL_TOKENS), "discarded": (8, 8 * CALL_TOKENS)}
 
 
 def test_a_rescore_and_an_export_do_not_inherit_the_old_judges_calls(server):
@@ -256,7 +256,7 @@ def test_a_reply_that_broke_the_scorer_is_not_replayed_to_it(server):
     server.script = lambda request: "nonsense" if len(server.requests) == 2 else "1"
     assert run_one(parses, sums(1), server, CACHE).summary.errors == 1
     result = run_one(parses, sums(1), server, Settings(cache=True, resume=True))
-    assert (result.summary.score, roles(result)["judge"]) == (1, (2, 18))
+    assert (result.summary.score, roles(result)["judge"], roles(result)["discarded"]) == (1, (1, 9), (1, 9))
 
 
 async def test_outside_a_run_calls_are_added_to_the_row(server):

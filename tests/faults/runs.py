@@ -101,12 +101,15 @@ def transcript(row):
 
 
 def results(folder):
-    """All that a finished run leaves, but for ids and times."""
+    """All that a finished run leaves, but for ids, times and failed attempts."""
     with closing(SqliteEvaluationRowStore(store_path(folder))) as store:
         (experiment,) = store.list_experiments()
         rows = list(store.iter_rows(experiment.experiment_id))
     lines = (folder / "experiment_results" / f"{experiment.experiment_id}.jsonl").read_text().splitlines()
     summary = json.loads((folder / "summary.json").read_text())
+    # What failed attempts used is listed apart from every role's.
+    for usage_by_role in (summary["usage_by_role"], experiment.summary.usage_by_role):
+        usage_by_role.pop("discarded", None)
     return {
         "verdict": (experiment.status, experiment.passed, experiment.summary),
         "rows": [(row.input_metadata.row_id, row.get_score(), transcript(row)) for row in rows],

@@ -338,7 +338,7 @@ def test_a_scorers_helper_is_rescored_then_resumed():
 
 def prepared(function, settings, cleanups, fixtures=None):
     evaluation = Evaluation.of(function)
-    return prepare(evaluation, cases_of(evaluation)[0], settings, fixtures, cleanups)
+    return prepare(evaluation, cases_of(evaluation)[0], settings, fixtures or {}, cleanups)
 
 
 def test_a_fixtures_value_is_compared():
@@ -364,6 +364,28 @@ def test_a_second_resume_is_refused_until_the_first_lets_go():
     stored = logger_for().store.find_experiment("latest")
     assert (stored.status, stored.summary) == ("finished", first.summary)
     assert run_evaluation(function, settings=RESUME)[0].summary.scored == 2
+
+
+def test_a_resume_that_fails_before_it_starts_can_be_tried_again(tmp_path):
+    class Starting(NoOpRolloutProcessor):
+        def setup(self):
+            if (tmp_path / "down").exists():
+                raise OSError("down")
+
+    def grade(row, rubric):
+        return 1
+
+    run = partial(run_evaluation, make_eval(grade, sums(2), rollout_processor=Starting()), fixtures={"rubric": "a"})
+    run()
+    with pytest.raises(ConfigurationError, match="does not exist"):
+        run(settings=Settings(resume=True, baseline=tmp_path / "missing.json"))
+    (tmp_path / "down").touch()
+    with pytest.raises(OSError, match="down"):
+        run(settings=RESUME)
+    (tmp_path / "down").unlink()
+    with pytest.raises(ConfigurationError, match="the fixture rubric has changed"):
+        run(settings=RESUME, fixtures={"rubric": "b"})
+    assert run(settings=RESUME)[0].summary.scored == 2
 
 
 def test_what_is_too_large_circular_or_unreadable_is_bounded_and_named():
