@@ -53,7 +53,6 @@ def test_one_bad_id_labels_nothing(store):
 def test_labels_follow_rescoring_and_not_a_new_attempt(store):
     down, scorer_down = {"question 1"}, {"q2"}
     with ModelServer(lambda request: failure(400) if last_text(request) in down else "four") as server:
-        broken = scorer_down.__contains__
 
         @evaluation_test(
             input_rows=[[make_row(None, index=index, answer=None) for index in range(3)]],
@@ -61,7 +60,7 @@ def test_labels_follow_rescoring_and_not_a_new_attempt(store):
             rollout_processor=SingleTurnRolloutProcessor(),
         )
         def test_sums(row):
-            return 1 / (not broken(row.input_metadata.row_id))
+            return 1 / (row.input_metadata.row_id not in scorer_down)
 
         def play(**settings):
             return run_evaluation(test_sums, settings=Settings(**settings))[0].experiment
