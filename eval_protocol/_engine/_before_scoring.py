@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eval_protocol.models import EvaluationRow, Message, own_copy
+from eval_protocol.models import REMARKS, EvaluationRow, Message, own_copy, remarks_of
 
 _KEY = "before_scoring"
 # Logprobs are left out: they can outweigh the rest of a row many times over.
@@ -10,12 +10,13 @@ _NESTED_FIELDS = ("content", "tool_calls", "function_call", "control_plane_step"
 
 
 class Unscored:
-    """A row's messages, ground truth, dataset info and result, held cheaply while the scorer has the row."""
+    """A row's messages, ground truth, dataset info, remarks and result, held cheaply while the scorer has the row."""
 
     def __init__(self, row: EvaluationRow) -> None:
         self._messages = [_message_fields(message) for message in row.messages]
         self._ground_truth = own_copy(row.ground_truth)
         self._dataset_info = own_copy(row.input_metadata.dataset_info)
+        self._remarks = remarks_of(row)
         self._result = row.evaluation_result and row.evaluation_result.model_dump(warnings=False)
 
     def note_changes(self, row: EvaluationRow) -> None:
@@ -28,6 +29,8 @@ class Unscored:
             before["ground_truth"] = self._ground_truth
         if _differ(self._dataset_info, row.input_metadata.dataset_info):
             before["dataset_info"] = self._dataset_info
+        if self._remarks != remarks_of(row):
+            before[REMARKS] = self._remarks
         if before:
             row.execution_metadata.extra = {**(row.execution_metadata.extra or {}), _KEY: before}
 
@@ -58,13 +61,25 @@ def undo_scoring(row: EvaluationRow) -> EvaluationRow:
         row.evaluation_result = None
     for call in row.execution_metadata.calls or ():
         call.discarded |= call.scoring
-    before = (row.execution_metadata.extra or {}).pop(_KEY, {})
+    before = (forget_scoring_remarks(row).execution_metadata.extra or {}).pop(_KEY, {})
     if "dataset_info" in before:
         row.input_metadata.dataset_info = before.pop("dataset_info")
     restored = EvaluationRow.model_validate(before)
     for name in before:
         setattr(row, name, getattr(restored, name))
     return row
+
+
+def forget_scoring_remarks(row: EvaluationRow) -> EvaluationRow:
+    before = (row.execution_metadata.extra or {}).get(_KEY, {})
+    if REMARKS in before:
+        set_remarks(row, before.pop(REMARKS))
+    return row
+
+
+def set_remarks(row: EvaluationRow, remarks: dict[str, list[int]]) -> None:
+    others = {name: value for name, value in (row.execution_metadata.extra or {}).items() if name != REMARKS}
+    row.execution_metadata.extra = others | {REMARKS: remarks} if remarks else others
 
 
 def forget_scoring_calls(row: EvaluationRow) -> EvaluationRow:

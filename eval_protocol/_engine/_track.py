@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from eval_protocol._engine._before_scoring import forget_scoring_calls
+from eval_protocol._engine._before_scoring import forget_scoring_calls, forget_scoring_remarks, set_remarks
 from eval_protocol._engine._jobs import Lane
 from eval_protocol._results import ExperimentResult, RowBrief, Tally
 from eval_protocol._secrets import redact
 from eval_protocol._spool import Spool
 from eval_protocol.dataset_logger import DatasetLogger, parse_row
-from eval_protocol.models import EvalMetadata, EvaluationRow, Experiment, Status, generate_id, parse_json
+from eval_protocol.models import EvalMetadata, EvaluationRow, Experiment, Status, generate_id, parse_json, remarks_of
 
 _EXAMPLES = 5
 
@@ -68,9 +68,11 @@ class Track(Lane):
         row.created_at = datetime.now(UTC)
         row.input_metadata.completion_params = json.loads(self._params)
         if not plays:
-            return forget_scoring_calls(row)
+            return forget_scoring_calls(forget_scoring_remarks(row))
         if execution.calls:
             execution.calls = None
+        if remarks_of(row):
+            set_remarks(row, {})
         if not row.rollout_status.is_running():
             row.rollout_status, row.evaluation_result = Status.rollout_running(), None
             execution.usage = execution.cost_metrics = execution.tokens = execution.token_error = None
@@ -99,7 +101,7 @@ class Track(Lane):
             experiment=experiment,
             summary=experiment.summary,
             examples=[RowBrief.of(row) for row in lowest],
-            notes=[text for note in self.notes if (text := note())],
+            notes=[*(text for note in self.notes if (text := note())), *experiment.summary.remarks],
         )
         result.scores = self.tally.scores_by_question()
         result._rows = self

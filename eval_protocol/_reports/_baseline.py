@@ -8,7 +8,7 @@ from pydantic import FiniteFloat, ValidationError
 
 from eval_protocol import stats
 from eval_protocol._reports._outputs import write_file
-from eval_protocol._results import ExperimentResult, Scores, compare_scores
+from eval_protocol._results import ExperimentResult, Scores, compare_scores, note_changes
 from eval_protocol._spec import StrPath, changes_between, is_from_first_release
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import Experiment, Model
@@ -64,7 +64,7 @@ def gate_on_baseline(result: ExperimentResult, baseline: Baseline) -> None:
         experiment.failures.append(str(error))
         return
     comparison.a, comparison.b = baseline.experiment_id, experiment.experiment_id
-    comparison.changes = list(changes_between(baseline.fingerprint, experiment.fingerprint).values())
+    note_changes(comparison, baseline.fingerprint, experiment.fingerprint)
     result.comparison = comparison
     if comparison.only_in_b > comparison.questions:
         experiment.failures.append(

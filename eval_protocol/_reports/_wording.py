@@ -129,7 +129,7 @@ def comparison_lines(comparison: Comparison) -> list[str]:
 def change_lines(comparison: Comparison) -> list[str]:
     """Kept apart from the figures, since they quote the user's text."""
     lines = [f"Changed: {one_line(change.removeprefix('completion_params.'), 250)}." for change in comparison.changes]
-    if "the dataset has changed" in comparison.changes and not (comparison.only_in_a or comparison.only_in_b):
+    if comparison.dataset_changed and not (comparison.only_in_a or comparison.only_in_b):
         lines.append("The rows differ under the same ids. Check that each id is still the same question.")
     return lines
 

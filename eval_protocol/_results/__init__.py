@@ -3,9 +3,9 @@
 from eval_protocol._results._compare import (
     Comparison,
     Scores,
-    changes_of,
     compare_experiments,
     compare_scores,
+    note_changes,
     stored_scores,
 )
 from eval_protocol._results._result import ExperimentResult, RowBrief, changed_rows
@@ -20,9 +20,9 @@ __all__ = [
     "Tally",
     "cause_kind",
     "changed_rows",
-    "changes_of",
     "compare_experiments",
     "compare_scores",
+    "note_changes",
     "stored_scores",
     "threshold_failures",
     "unscored_failures",

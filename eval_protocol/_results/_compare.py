@@ -10,7 +10,7 @@ from eval_protocol import stats
 from eval_protocol._spec import changes_between
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.exceptions import FailedPreconditionError
-from eval_protocol.models import Experiment, Model
+from eval_protocol.models import Model
 
 Scores = Mapping[str, Sequence[float]]
 
@@ -42,6 +42,13 @@ class Comparison(Model):
     regressed_rows: list[str]
     changes: list[str] = Field(default_factory=list)
     """How the two were set up differently, in words: the model, its parameters, the dataset, the scoring function."""
+    dataset_changed: bool = False
+
+
+def note_changes(comparison: Comparison, marks_a: Mapping[str, str], marks_b: Mapping[str, str]) -> None:
+    """Nothing is known of a run that was imported or logged by hand, which has no marks."""
+    changes = changes_between(marks_a, marks_b) if marks_a and marks_b else {}
+    comparison.changes, comparison.dataset_changed = list(changes.values()), "dataset" in changes
 
 
 def compare_scores(a: str, scores_a: Scores, b: str, scores_b: Scores) -> Comparison:
@@ -78,10 +85,5 @@ def compare_experiments(store: SqliteEvaluationRowStore, a: str, b: str) -> Comp
     runs = store.find_experiment(a), store.find_experiment(b)
     a, b = (run.experiment_id for run in runs)
     comparison = compare_scores(a, stored_scores(store, a), b, stored_scores(store, b))
-    comparison.changes = changes_of(*runs)
+    note_changes(comparison, *(run.fingerprint for run in runs))
     return comparison
-
-
-def changes_of(a: Experiment, b: Experiment) -> list[str]:
-    """Nothing is known of a run that was imported or logged by hand."""
-    return list(changes_between(a.fingerprint, b.fingerprint).values()) if a.fingerprint and b.fingerprint else []

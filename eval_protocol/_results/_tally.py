@@ -8,7 +8,16 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from eval_protocol import stats
-from eval_protocol.models import EvaluationRow, MetricSummary, Spent, Summary, add_spending, note_spending, spending_of
+from eval_protocol.models import (
+    EvaluationRow,
+    MetricSummary,
+    RemarkTotals,
+    Spent,
+    Summary,
+    add_spending,
+    note_spending,
+    spending_of,
+)
 
 _MOST_CAUSES = 20
 _OTHER_CAUSES = "Other causes"
@@ -49,6 +58,7 @@ class Tally:
         self._truncated = 0
         self._causes: Counter[str] = Counter()
         self._cause_examples: dict[str, str] = {}
+        self._remarks = RemarkTotals()
 
     def add(self, row: EvaluationRow) -> None:
         """Count a row that has ended."""
@@ -56,6 +66,7 @@ class Tally:
         self.outcomes[outcome] += 1
         self._truncated += row.is_truncated()
         add_spending(self.spending, spending_of(row))
+        self._remarks.add(row)
         if outcome != "scored" or result is None:
             self._add_cause(row.get_unscored_cause() or "Unknown")
             return
@@ -88,6 +99,7 @@ class Tally:
             truncated=self._truncated,
             metrics={name: _metric_summary(scores) for name, scores in sorted(self._metrics.items())},
             causes={self._cause_examples[kind]: count for kind, count in self._causes.most_common()},
+            remarks=self._remarks.sentences(),
         )
         note_spending(summary, self.spending)
         if not summary.scored:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import ValidationError
 
@@ -14,7 +14,7 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, EvaluationRow, EvaluationThreshold, Message, generate_id
 from eval_protocol.rollouts import ExceptionHandlerConfig, RolloutProcessor, SingleTurnRolloutProcessor
 
-Mode = Literal["pointwise", "groupwise", "all"]
+Mode = Literal["pointwise", "question", "groupwise", "all"]
 AggregationMethod = Literal["mean", "max", "min", "bootstrap"]
 Threshold = float | Mapping[str, Any] | EvaluationThreshold
 DatasetAdapter = Callable[[list[dict[str, Any]]], list[EvaluationRow]]
@@ -60,7 +60,7 @@ class Evaluation:
     invocation_id: str = field(default_factory=generate_id)
 
     def __post_init__(self) -> None:
-        _check_choice("mode", self.mode, ("pointwise", "groupwise", "all"))
+        _check_choice("mode", self.mode, get_args(Mode))
         _check_choice("aggregation_method", self.aggregation_method, ("mean", "max", "min", "bootstrap"))
         check_signature(self.function, self.mode)
         parse_threshold(self.passed_threshold)

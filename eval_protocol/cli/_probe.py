@@ -105,5 +105,5 @@ def _advice(found: "Probe") -> list[str]:
         f"The scorer rewards {cheat.name}. Mend it before training." for cheat in found.cheats if cheat.scores_well
     ]
     if not found.cheats:
-        advice.append("Answers that did no work were not tried, since a groupwise score depends on the others.")
+        advice.append("Answers that did no work were not tried, since each score depends on the rest of its group.")
     return advice

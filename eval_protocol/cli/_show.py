@@ -96,6 +96,7 @@ def _echo_run(run: "Experiment", summary: "Summary") -> None:
             ("Cost", None if summary.cost_dollars is None else f"${summary.cost_dollars:.4f}"),
             *_spending_facts(summary),
             ("Unscored", "\n".join(cause_lines(summary))),
+            ("Remarks", "\n".join(summary.remarks)),
         ]
     )
 

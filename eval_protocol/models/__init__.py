@@ -34,6 +34,12 @@ from eval_protocol.models._metadata import (
     InputMetadata,
     TrainingMetadata,
 )
+from eval_protocol.models._remarks import (
+    REMARKS as REMARKS,
+    RemarkTotals as RemarkTotals,
+    remark as remark,
+    remarks_of as remarks_of,
+)
 from eval_protocol.models._results import EvaluateResult, MetricResult, StepOutput
 from eval_protocol.models._row import EvaluationRow, Outcome as Outcome, digest as digest
 from eval_protocol.models._spending import (

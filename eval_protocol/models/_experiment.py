@@ -46,6 +46,8 @@ class Summary(Model):
     metrics: dict[str, MetricSummary] = Field(default_factory=dict)
     causes: dict[str, int] = Field(default_factory=dict)
     """Unscored rows by cause, most common first."""
+    remarks: list[str] = Field(default_factory=list)
+    """What scorers and environments noticed, counted over the rows."""
 
 
 class Experiment(Model):

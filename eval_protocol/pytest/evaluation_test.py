@@ -71,7 +71,8 @@ def evaluation_test(
         rollout_processor: What plays each row. The default sends one request.
         rollout_processor_kwargs: The processor's `config.kwargs`.
         evaluation_test_kwargs: Further arguments of the function. One case each.
-        mode: What one call scores: a rollout, one rollout of each model ("groupwise"), or "all" of a run.
+        mode: What one call scores: a rollout, the repeats of a "question", one rollout of each model ("groupwise"),
+            or "all" of a run.
         num_runs: Repeats of each row.
         aggregation_method: How the runs' scores become one.
         passed_threshold: The lowest score that passes, optionally with the highest standard error.

@@ -1,5 +1,6 @@
 """The work of a case, as lazy groups of jobs. A group is what one call of the scorer gets."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from eval_protocol._engine import Job, Track
@@ -18,8 +19,11 @@ JobMaker = Callable[[Track, int, int, str], Job | None]
 
 
 def plan(mode: str, tracks: Sequence[Track], places: Iterable[tuple[int, int]], make: JobMaker) -> Iterator[list[Job]]:
-    """`places` are pairs of row index and run index. `make` is given a new rollout id, which it need not use."""
+    """`places` are pairs of row index and run index, sorted. `make` gets a new rollout id, which it need not use."""
     groups = filter(None, (_group(mode, tracks, *place, make) for place in places))
+    if mode == "question":
+        questions = itertools.groupby(groups, lambda group: group[0].row.execution_metadata.row_index)
+        return ([job for (job,) in repeats] for _, repeats in questions)
     if mode != "all":
         return groups
     runs: dict[int | None, list[Job]] = {}

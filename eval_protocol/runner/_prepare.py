@@ -89,7 +89,9 @@ def prepare(
         stored = _resume(tracks, identities, store_of(logger, "--ep-resume"), cleanups)
         make = _reuse.resuming(stored, make)
     places = ((row, run) for row in range(len(dataset)) for run in range(evaluation.num_runs))
-    count = evaluation.num_runs * (1 if evaluation.mode == "all" else len(dataset))
+    count = {"all": evaluation.num_runs, "question": len(dataset)}.get(
+        evaluation.mode, evaluation.num_runs * len(dataset)
+    )
     return _prepared(evaluation, tracks, plan(evaluation.mode, tracks, places, make), count, stored)
 
 
@@ -149,4 +151,18 @@ def _prepared(
 ) -> Prepared:
     if evaluation.mode == "groupwise":
         _reuse.link_group([track.experiment for track in tracks])
+    tracks[0].notes.append(partial(_groups_of_one, evaluation.mode, len(tracks), tracks[0].experiment.num_runs))
     return Prepared(tracks, groups, count, stored)
+
+
+def _groups_of_one(mode: str, models: int, repeats: int) -> str:
+    if mode == "groupwise" and models == 1:
+        return (
+            'Warning: mode="groupwise" compares models, and there is one, so each call of the function got a single '
+            'row. To compare the repeats of a question, as training does, use mode="question" with num_runs.'
+        )
+    if mode == "question" and repeats == 1:
+        return (
+            'Warning: with mode="question" and num_runs=1, each call of the function got a single row. Raise num_runs.'
+        )
+    return ""

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from eval_protocol._results import changes_of, compare_scores
+from eval_protocol._results import compare_scores, note_changes
 from eval_protocol.dataset_logger.queries import Connection, Reader, find_run, groups_by_row_id, scores_by_row_id
 from eval_protocol.models import Experiment
 from eval_protocol.server._shapes import Comparison, Pair, PairPage
@@ -26,7 +26,7 @@ def compare(reader: Reader, ref_a: str, ref_b: str) -> Compared:
 def _compare(db: Connection, a: Experiment, b: Experiment) -> Compared:
     scores_a, scores_b = scores_by_row_id(db, a.experiment_id), scores_by_row_id(db, b.experiment_id)
     found = compare_scores(a.experiment_id, scores_a, b.experiment_id, scores_b)
-    found.changes = changes_of(a, b)
+    note_changes(found, a.fingerprint, b.fingerprint)
 
     def largest_first(row_ids: list[str]) -> list[str]:
         return sorted(row_ids, key=lambda row_id: -abs(mean_of(scores_b[row_id]) - mean_of(scores_a[row_id])))
@@ -37,15 +37,15 @@ def _compare(db: Connection, a: Experiment, b: Experiment) -> Compared:
         "regressed": largest_first(found.regressed_rows),
         "unchanged": [row_id for row_id in scores_b if row_id in scores_a and row_id not in changed],
     }
-    warnings = _warnings(a, b, found.changes, found.only_in_a, found.only_in_b)
+    warnings = _warnings(a, b, found.dataset_changed, found.only_in_a, found.only_in_b)
     return Compared(Comparison(**{**dict(found), "a": a, "b": b}, warnings=warnings), row_ids)
 
 
-def _warnings(a: Experiment, b: Experiment, changes: list[str], only_in_a: int, only_in_b: int) -> list[str]:
+def _warnings(a: Experiment, b: Experiment, dataset_changed: bool, only_in_a: int, only_in_b: int) -> list[str]:
     warnings = []
     if a.name != b.name:
         warnings.append(f"These are different evals, {a.name} and {b.name}, so their scores may mean different things.")
-    if "the dataset has changed" in changes:
+    if dataset_changed:
         warnings.append("The dataset has changed, so the same row id may not be the same question on both sides.")
     for side, run in (("A", a), ("B", b)):
         if run.status != "finished":

@@ -156,7 +156,8 @@ def test_a_scorer_that_sets_an_alarm_gives_the_same_score_as_in_an_evaluation(tr
     assert first_batch(trainer_for(prepare_training(function)))["eval_score"] == [0.75] * 8
 
 
-def test_a_groupwise_scorer_gets_the_generations_of_one_prompt(trainer_for):
+@pytest.mark.parametrize("mode", ["groupwise", "question"])
+def test_a_scorer_of_groups_gets_the_generations_of_one_prompt(trainer_for, mode):
     groups = []
 
     async def rank(rows):
@@ -165,7 +166,7 @@ def test_a_groupwise_scorer_gets_the_generations_of_one_prompt(trainer_for):
             row.evaluation_result = EvaluateResult(score=row.execution_metadata.run_index)
         return rows[::-1]
 
-    function = colour_eval(rank, mode="groupwise", completion_params=[{"model": "a"}, {"model": "b"}])
+    function = colour_eval(rank, mode=mode, completion_params=[{"model": "a"}, {"model": "b"}])
     batch = first_batch(trainer_for(prepare_training(function), shuffle_dataset=False))
     assert groups == [["0"] * 4, ["1"] * 4]
     assert batch["eval_score"] == [0, 1, 2, 3] * 2

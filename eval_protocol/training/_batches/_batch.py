@@ -87,7 +87,7 @@ class Batch:
                 job.fresh = partial(copy.deepcopy, copy.deepcopy(job.row))
         await self._play(evaluation.rollout_processor, pipeline)
         # After all generation, whose time would otherwise count against scorer_timeout.
-        await self._score(evaluation.mode == "groupwise", hooks.after_rollout, pipeline)
+        await self._score(evaluation.mode != "pointwise", hooks.after_rollout, pipeline)
 
     async def _play(self, processor: object, pipeline: Pipeline) -> None:
         generation = self._player.generation
@@ -115,10 +115,10 @@ class Batch:
         serving = [generation.serve(pipeline.caller, len(places))] if generation else []
         await all_or_none([*serving, *map(play_one, places.values())])
 
-    async def _score(self, groupwise: bool, hook: RowHook | None, pipeline: Pipeline) -> None:
+    async def _score(self, together: bool, hook: RowHook | None, pipeline: Pipeline) -> None:
         call = pipeline.caller.call
         groups = [[job] for job in self.jobs]
-        if groupwise:
+        if together:
             # A group is scored once, by the process that holds its first episode.
             rows = await call(partial(gather_rows, [job.row for job in self.jobs]))
             everyones = [Job(self._lane, row) for row in rows]

@@ -65,7 +65,9 @@ async def probe(
         never_solved=[row_id for row_id, group in scores.items() if max(group) < solved_at],
         useful=useful,
         length_correlation=_length_correlation(groups.values()),
-        cheats=[] if grouped else await try_cheats(evaluation, case, dataset, results[0], paying),
+        cheats=[]
+        if evaluation.mode != "pointwise"
+        else await try_cheats(evaluation, case, dataset, results[0], paying),
     )
     return findings, [row for row in dataset if row.input_metadata.row_id in wanted]
 

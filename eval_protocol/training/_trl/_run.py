@@ -124,7 +124,7 @@ def _check(evaluation: Evaluation, max_unscored: float) -> None:
     if evaluation.mode == "all":
         raise ConfigurationError(
             f'{evaluation.name} has mode="all", which scores a whole dataset, and a trainer needs a reward for each '
-            'episode of a batch. Use mode="pointwise", or "groupwise" to compare the generations of one prompt.'
+            'episode of a batch. Use mode="pointwise", or "question" to compare the generations of one prompt.'
         )
     if description_of(processor).uses_policy_factory is False:
         raise ConfigurationError(not_the_policy(processor))
