@@ -46,6 +46,8 @@ class Attempts:
                 name = type(self._processor).__name__
                 raise ConfigurationError(f"{name} must return the row, not {type(result).__name__}.")
             job.row = keep_identity(result, job.row)
+        except SystemExit as error:  # It would end the process, and with status 0 pass for success.
+            raise RuntimeError(f"{type(self._processor).__name__} raised {error!r}") from error
         finally:
             if ledger := self._ledgers.pop(rollout_id, None):
                 ledger.close(job.row)

@@ -5,14 +5,18 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
+from eval_protocol._clock import on_own_time, time_limit
 from eval_protocol.exceptions import DeadlineExceededError
 
 _Job = tuple[Future[Any], Callable[[], Any]]
+
+_BLOCKING_SECONDS = 1.0
 
 
 class Worker:
@@ -27,7 +31,7 @@ class Worker:
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if inspect.iscoroutinefunction(function):
-            return await function(*args, **kwargs)
+            return await _awaited(function, function(*args, **kwargs))
         if self._jobs is None:
             self._jobs = queue.SimpleQueue()
             threading.Thread(target=_work, args=(self._jobs,), name="eval-protocol-call", daemon=True).start()
@@ -38,12 +42,36 @@ class Worker:
         except asyncio.CancelledError:
             self.stop()
             raise
-        return await result if inspect.isawaitable(result) else result
+        return await _awaited(function, result) if inspect.isawaitable(result) else result
 
     def stop(self) -> None:
         if self._jobs is not None:
             self._jobs.put(None)
             self._jobs = None
+
+
+async def _awaited(function: Callable[..., Any], work: Awaitable[Any]) -> Any:
+    try:
+        return await on_own_time(work, partial(_report_blocking, function))
+    except SystemExit as error:
+        raise _as_failure(error) from error
+
+
+def _report_blocking(function: Callable[..., Any], seconds: float) -> None:
+    if seconds >= _BLOCKING_SECONDS:
+        while isinstance(function, partial):
+            function = function.func
+        warnings.warn(
+            f"{getattr(function, '__qualname__', type(function).__name__)} is async, and blocked the event loop for "
+            f"over {_BLOCKING_SECONDS:g} s. Every other episode waited, and no time limit could end it. "
+            "Make it a plain def, which runs on a thread.",
+            stacklevel=1,
+        )
+
+
+def _as_failure(error: BaseException) -> Exception:
+    """asyncio cannot carry a StopIteration, and a SystemExit would end the loop that every rollout shares."""
+    return RuntimeError(f"The call raised {error!r}")
 
 
 def _work(jobs: queue.SimpleQueue[_Job | None]) -> None:
@@ -53,8 +81,7 @@ def _work(jobs: queue.SimpleQueue[_Job | None]) -> None:
         try:
             future.set_result(job())
         except (StopIteration, SystemExit) as error:
-            # asyncio cannot carry the first, and the second would end the loop that every rollout shares.
-            future.set_exception(RuntimeError(f"The call raised {error!r}"))
+            future.set_exception(_as_failure(error))
         except BaseException as error:  # noqa: BLE001  (raised again where it is awaited)
             future.set_exception(error)
 
@@ -69,10 +96,10 @@ async def call_once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 
 
 class deadline:
-    """`asyncio.timeout`, with an error that names what took too long and the setting that allows more."""
+    """A `time_limit`, with an error that names what took too long and the setting that allows more."""
 
     def __init__(self, seconds: float | None, what: str, setting: str) -> None:
-        self._limit = asyncio.timeout(seconds)
+        self._limit = time_limit(seconds)
         self._seconds, self._what, self._setting = seconds, what, setting
 
     async def __aenter__(self) -> None:

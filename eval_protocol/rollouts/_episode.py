@@ -1,6 +1,5 @@
 """The one episode loop. It speaks messages only, so single turns, tools, OpenEnv and training all share it."""
 
-import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping
@@ -9,6 +8,7 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
+from eval_protocol._clock import on_own_time, time_limit
 from eval_protocol._secrets import redact
 from eval_protocol.actions import Constraint
 from eval_protocol.environments import Environment, Step
@@ -28,7 +28,7 @@ class EpisodeProcessor(RolloutProcessor, ABC):
     max_episode_tokens: int | None = None
     """No new turn starts once the model has sampled this many tokens."""
     max_episode_seconds: float | None = None
-    """The episode ends this long after its first turn began, even in the middle of a call."""
+    """The episode ends this long after its first turn began, even in the middle of a call. Waits are not counted."""
 
     @abstractmethod
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment: ...
@@ -63,8 +63,8 @@ class EpisodeProcessor(RolloutProcessor, ABC):
 
     async def _play_in_time(self, recorder: EpisodeRecorder, play: Awaitable[TerminationReason]) -> TerminationReason:
         try:
-            async with asyncio.timeout(self.max_episode_seconds) as limit:
-                return await play
+            async with time_limit(self.max_episode_seconds) as limit:
+                return await on_own_time(play)
         except TimeoutError:
             if not limit.expired():
                 raise

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from eval_protocol import exceptions
+from eval_protocol._clock import free_if_it_fails, waiting
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, StoreError
 
 _T = TypeVar("_T")
@@ -83,7 +84,8 @@ async def with_retries(attempt: Callable[[], Awaitable[_T]], config: ExceptionHa
     failures = 0
     while True:
         try:
-            return await attempt()
+            with free_if_it_fails():
+                return await attempt()
         except Exception as error:
             config = config or ExceptionHandlerConfig()
             backoff = config.backoff_config
@@ -93,7 +95,8 @@ async def with_retries(attempt: Callable[[], Awaitable[_T]], config: ExceptionHa
                 raise
             asked = error.retry_after if isinstance(error, EvalProtocolError) else None
             delay = max(backoff.delay(failures), min(asked or 0, _LONGEST_RETRY_AFTER))
-        await asyncio.sleep(delay)
+        with waiting():
+            await asyncio.sleep(delay)
 
 
 def deserves_retry(error: Exception, config: ExceptionHandlerConfig) -> bool:

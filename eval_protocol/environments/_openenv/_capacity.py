@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from eval_protocol._clock import waiting
 from eval_protocol.exceptions import ResourceExhaustedError
 
 _T = TypeVar("_T")
@@ -52,7 +53,8 @@ class Seats:
                 self._starved_since = None
                 return result
             self._check_patience()
-            await asyncio.sleep(delay)
+            with waiting():
+                await asyncio.sleep(delay)
             delay = min(delay * 2, 1.0)
 
     def leave(self) -> None:
@@ -66,7 +68,8 @@ class Seats:
         seat = asyncio.get_running_loop().create_future()
         self._waiting.append(seat)
         try:
-            await seat
+            with waiting():
+                await seat
         except asyncio.CancelledError:
             if not seat.cancelled():
                 self._free()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from eval_protocol._clock import waiting
 from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError, DeadlineExceededError
 from eval_protocol.models import Message
@@ -46,7 +47,8 @@ class LocalPolicy:
         tools, constraint = tools or self._options.tools, self._options.constraint(constraint)
         job = Job(partial(self._prepare, list(messages), tools, constraint), partial(self._finish, tools))
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(self._engine.submit(job)), self._timeout)
+            with waiting():  # For the model to load, and on the other episodes that share its batch.
+                return await asyncio.wait_for(asyncio.wrap_future(self._engine.submit(job)), self._timeout)
         except TimeoutError:
             raise DeadlineExceededError(
                 f"The model did not finish in {self._timeout:g} s, loading and queueing included. Raise timeout."

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from eval_protocol._clock import waiting
 from eval_protocol._engine import Caller
 from eval_protocol.policies import Sampled, SampleRequest
 
@@ -71,7 +72,8 @@ class BatchedGeneration(Generation):
         result: asyncio.Future[Sampled] = asyncio.get_running_loop().create_future()
         self._pending[episode] = request, result
         self._heard_from(episode)
-        return await result
+        with waiting():  # How long a round takes depends on the other episodes in it.
+            return await result
 
     def expect(self, episode: int) -> None:
         if not self._has_sampled:
