@@ -8,14 +8,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from eval_protocol._dialects import CHAT
 from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError, ResponseQualityError
 from eval_protocol.models import Message
-from eval_protocol.policies._chat import read_turn, wire_message
 from eval_protocol.policies._constraints import json_schema_format, obeys, response_format, unwrap
 from eval_protocol.policies._cost import Prices, cost_of, take_prices
-from eval_protocol.policies._errors import excerpt
+from eval_protocol.policies._errors import excerpt, raise_embedded_error
 from eval_protocol.policies._policy import Turn
+
+
+def read_turn(body: dict[str, Any], server: str, source: str = "") -> Turn:
+    raise_embedded_error(body, server)
+    return CHAT.read_reply(body, server, source)
 
 
 class ChatPolicy(ABC):
@@ -47,10 +52,11 @@ class ChatPolicy(ABC):
         *,
         constraint: Constraint | None = None,
     ) -> Turn:
-        sent = [wire_message(message, self._source, with_reasoning=self._send_reasoning) for message in messages]
-        request = self._params | {"messages": sent}
-        if tools:
-            request["tools"] = list(tools)
+        request = CHAT.write_request(messages, tools, self._params, self._source)
+        if self._send_reasoning:
+            for sent, message in zip(request["messages"], messages, strict=True):
+                if message.reasoning_content or message.tool_calls:
+                    sent["reasoning_content"] = message.reasoning_content or ""
         if constraint:
             if clash := next((name for name in ("response_format", "structured_outputs") if name in request), None):
                 raise ConfigurationError(f"completion_params has {clash}, and the eval has a constraint. Keep one.")

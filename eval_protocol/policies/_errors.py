@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from eval_protocol import exceptions
+from eval_protocol._dialects import excerpt as excerpt
 from eval_protocol._secrets import scrub
 from eval_protocol.exceptions import EvalProtocolError
 
-_LONGEST_DETAIL = 500
 _CONTEXT_OVERFLOW = re.compile(
     r"context[ _-](length|window|size|limit)|maximum (model|prompt) length|(prompt|input) is too long"
     r"|input token count.{0,40}exceeds|reduce the length of the (messages|input|prompt)|tokens \+ `max_new_tokens`",
@@ -56,17 +56,12 @@ def error_for_status(
 
 def raise_embedded_error(body: Mapping[str, Any], server: str) -> None:
     """Gateways and streams report a failure inside a reply whose status was 200."""
-    if error := body.get("error"):
+    choices = body.get("choices")
+    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+    if error := body.get("error") or choice.get("error"):
         code = str(error.get("code")) if isinstance(error, dict) else ""
         status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else 500
         raise error_for_status(status, json.dumps({"error": error}), server)
-
-
-def excerpt(text: str) -> str:
-    """A server's text as one short, printable line. Secrets go first, since a cut could leave half of one."""
-    line = " ".join(scrub(text[: 20 * _LONGEST_DETAIL]).split())
-    line = "".join(char if char.isprintable() else "\ufffd" for char in line[: _LONGEST_DETAIL + 1])
-    return line[:_LONGEST_DETAIL] + "…" if len(line) > _LONGEST_DETAIL else line or "(empty)"
 
 
 def _detail(body: str) -> str:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from eval_protocol._dialects import CHAT, EventParser, well_formed
 from eval_protocol._secrets import redact, remember, scrub
 from eval_protocol.exceptions import (
     ConfigurationError,
@@ -19,11 +20,9 @@ from eval_protocol.exceptions import (
     UnavailableError,
 )
 from eval_protocol.policies._errors import error_for_status, excerpt, raise_embedded_error
-from eval_protocol.policies._event_stream import EventParser, StreamedCompletion
 from eval_protocol.policies._params import DEFAULT_TIMEOUT, take, take_number, take_timeout
 from eval_protocol.policies._per_loop import loop_resources
 from eval_protocol.policies._providers import Address, find_address
-from eval_protocol.policies._text import well_formed
 from eval_protocol.policies._transport import Response, take_transport
 
 _T = TypeVar("_T")
@@ -77,7 +76,7 @@ class Endpoint:
         return self._parse(b"".join([chunk async for chunk in self._bounded(response)]))
 
     async def _read_stream(self, response: Response) -> dict[str, Any]:
-        events, completion = EventParser(), StreamedCompletion(self.name)
+        events, completion = EventParser(), CHAT.stream(self.name)
         async for chunk in self._bounded(response):
             for event in events.feed(chunk):
                 if event == b"[DONE]":

@@ -5,6 +5,7 @@ import json
 import os
 from typing import Any
 
+from eval_protocol._dialects import CHAT, LITELLMS_OWN, well_formed
 from eval_protocol._optional import require
 from eval_protocol._secrets import is_secret_name, redact, remember
 from eval_protocol.exceptions import ConfigurationError, DeadlineExceededError, EvalProtocolError, UnreachableError
@@ -12,13 +13,10 @@ from eval_protocol.models import native_of
 from eval_protocol.policies._chat_policy import ChatPolicy
 from eval_protocol.policies._cost import listed_prices
 from eval_protocol.policies._errors import error_for_status, excerpt
-from eval_protocol.policies._event_stream import StreamedCompletion
-from eval_protocol.policies._native import LITELLMS_OWN, chat_source
 from eval_protocol.policies._params import DEFAULT_TIMEOUT, take, take_timeout
 from eval_protocol.policies._per_loop import loop_resources
 from eval_protocol.policies._policy import Turn
-from eval_protocol.policies._providers import PROVIDERS, fallback_url
-from eval_protocol.policies._text import well_formed
+from eval_protocol.policies._providers import PROVIDERS, fallback_url, source_of
 
 # Each customer has an address of their own there, so a base_url is still the provider.
 _ADDRESS_PER_CUSTOMER = ("azure", "bedrock", "databricks", "litellm_proxy", "sagemaker", "vertex_ai", "watsonx")
@@ -45,7 +43,7 @@ class LiteLLMPolicy(ChatPolicy):
                 params.setdefault("api_key", shared_key or "none")
         request = params | {"model": model, "timeout": self._timeout, "max_retries": 0}
         prices = listed_prices(prefix, name) if not url or prefix.startswith(_ADDRESS_PER_CUSTOMER) else {}
-        source = chat_source(f"litellm/{prefix}/{name}", str(url) if url else None)
+        source = source_of(CHAT.name, f"litellm/{prefix}/{name}", str(url) if url else None)
         super().__init__(f"{model}, through LiteLLM,", request, prices, source=source, send_reasoning=False)
 
     def _provider_of(self, model: str) -> tuple[str, str]:
@@ -79,7 +77,7 @@ class LiteLLMPolicy(ChatPolicy):
                 reply = await self._litellm.acompletion(**request)
                 if not request.get("stream"):
                     return dict(reply.model_dump(warnings=False))
-                completion = StreamedCompletion(self._server)
+                completion = CHAT.stream(self._server)
                 async for chunk in reply:
                     completion.add(chunk.model_dump(warnings=False))
                 return completion.result()

@@ -6,8 +6,7 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.policies._chat_policy import ChatPolicy
 from eval_protocol.policies._cost import listed_prices
 from eval_protocol.policies._http import Endpoint
-from eval_protocol.policies._native import chat_source
-from eval_protocol.policies._providers import PROVIDERS
+from eval_protocol.policies._providers import PROVIDERS, source_of
 
 # These let LiteLLM leave out or pass on parameters. All are passed on here, which satisfies both.
 _SATISFIED = ("drop_params", "allowed_openai_params")
@@ -28,7 +27,7 @@ class OpenAIPolicy(ChatPolicy):
             self._endpoint.name,
             {**body, "model": name, **extra_body},
             listed_prices(prefix, name) if address.official else {},
-            source=chat_source(f"{prefix}/{name}", None if address.official else address.url),
+            source=source_of("chat", f"{prefix}/{name}", None if address.official else address.url),
             send_reasoning=PROVIDERS[prefix].wants_reasoning_back,
         )
 

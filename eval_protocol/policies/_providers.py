@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from eval_protocol._secrets import scrub
 from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import digest
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,18 @@ def find_address(prefix: str, base_url: str | None, api_key: str | None) -> Addr
         )
     withheld = "" if at_home else f", since {provider.key_variables[0]} goes only to its own provider"
     return Address(url, None, f"No key was sent{withheld}. Add api_key to completion_params.")
+
+
+def source_of(api: str, model: str, url: str | None) -> str:
+    """Names who answers for `model`, which is `provider/name`. `url` is None at the provider's own address."""
+    # A gateway's vendors cannot read one another's signatures, so openrouter/google is a source of its own.
+    source = f"{api}:{model.rpartition('/')[0]}"
+    if url is None:
+        return source
+    # Any piece of an address may be a secret. A key beside it may be replaced while the server stays the same.
+    parts = urlsplit(url)
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    return f"{source}@{digest([parts.netloc.rpartition('@')[2].lower(), path])[:12]}"
 
 
 def _from_environment(variables: tuple[str, ...]) -> tuple[str | None, str | None]:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from eval_protocol._dialects import reading_reply
 from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import TurnTokens, Usage
-from eval_protocol.policies._chat import reading_reply
 from eval_protocol.policies._openai import OpenAIPolicy
 from eval_protocol.policies._params import is_number
 from eval_protocol.policies._policy import Turn

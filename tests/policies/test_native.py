@@ -7,7 +7,7 @@ import pytest
 
 from eval_protocol.models import Message, native_of, own_copy
 from eval_protocol.policies import create_policy
-from eval_protocol.policies._native import chat_source
+from eval_protocol.policies._providers import source_of
 from tests.policies.asking import ask, delta, stream, user
 from tests.support.model_server import completion
 
@@ -149,12 +149,12 @@ async def test_deepseek_gets_the_field_on_a_call_that_it_did_not_make(model_serv
 
 
 def test_a_source_tells_servers_and_vendors_apart_and_holds_no_secret():
-    source = chat_source("openai/a", "https://me:hunter2@tenant.example/token/v1?key=hunter2")
+    source = source_of("chat", "openai/a", "https://me:hunter2@tenant.example/token/v1?key=hunter2")
     assert not any(word in source for word in ("hunter2", "tenant", "token"))
-    assert source == chat_source("openai/b", "https://tenant.example/token/v1/")
+    assert source == source_of("chat", "openai/b", "https://tenant.example/token/v1/")
     others = [("openai/a", None), ("openai/a", "https://tenant.example/other/v1")]
     others += [("openrouter/google/a", None), ("openrouter/anthropic/a", None)]
-    assert len({source, *(chat_source(*other) for other in others)}) == 5
+    assert len({source, *(source_of("chat", *other) for other in others)}) == 5
 
 
 def test_a_copy_shares_no_unknown_field():

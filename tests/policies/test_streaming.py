@@ -3,9 +3,9 @@ import random
 
 import pytest
 
+from eval_protocol._dialects import CHAT, EventParser
 from eval_protocol.exceptions import EvalProtocolError
-from eval_protocol.policies._chat import read_turn
-from eval_protocol.policies._event_stream import EventParser, StreamedCompletion
+from eval_protocol.policies import read_turn
 from tests.policies.asking import ask, delta, event_bytes, stream
 
 
@@ -85,7 +85,7 @@ def damage(value, generator):
 def test_chunks_of_any_shape_give_a_turn_or_an_error_that_blames_the_server():
     generator, outcomes = random.Random(0), []
     for _ in range(1000):
-        completion = StreamedCompletion("The server")
+        completion = CHAT.stream("The server")
         try:
             for chunk in CHUNKS:
                 completion.add({key: damage(value, generator) for key, value in chunk.items()})

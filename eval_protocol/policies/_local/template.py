@@ -4,10 +4,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from eval_protocol._dialects import arguments_object, well_formed
 from eval_protocol.exceptions import ConfigurationError, InvalidArgumentError
 from eval_protocol.models import FunctionCall, Message, ToolCall, is_text, part_name, split_reasoning
 from eval_protocol.policies._local.tool_syntax import CLOSE, OPEN, CallReader, Tools, read_bare, read_tagged
-from eval_protocol.policies._text import arguments_object, well_formed
 
 _MARKERS = (OPEN, CLOSE, "<think>", "</think>")
 _PROBE_CALL = FunctionCall(name="probe_tool", arguments='{"word": "yes"}')

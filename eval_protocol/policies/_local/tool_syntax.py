@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eval_protocol._dialects import arguments_object
 from eval_protocol.models import FunctionCall
-from eval_protocol.policies._text import arguments_object
 
 Tools = Sequence[dict[str, Any]]
 CallReader = Callable[[str, Tools], tuple[str, list[FunctionCall]]]

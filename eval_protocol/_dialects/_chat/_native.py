@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
-from eval_protocol.models import Message, Native, digest, keep_native
+from eval_protocol.models import Message, Native, keep_native
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 # The last four describe a chunk or a choice, not the message, and come with plain replies too.
@@ -14,18 +13,6 @@ NOT_NATIVE = frozenset(
 )
 _CALL_FIELDS = ("id", "type", "function")
 LITELLMS_OWN = "provider_specific_fields"
-
-
-def chat_source(model: str, url: str | None) -> str:
-    """Names who answers for `model`, which is `provider/name`. `url` is None at the provider's own address."""
-    # A gateway's vendors cannot read one another's signatures, so openrouter/google is a source of its own.
-    source = f"chat:{model.rpartition('/')[0]}"
-    if url is None:
-        return source
-    # Any piece of an address may be a secret. A key beside it may be replaced while the server stays the same.
-    parts = urlsplit(url)
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
-    return f"{source}@{digest([parts.netloc.rpartition('@')[2].lower(), path])[:12]}"
 
 
 def note_native(message: Message, sent: Mapping[str, Any], source: str) -> None:

@@ -4,14 +4,11 @@ import base64
 from collections import defaultdict
 from typing import Any
 
+from eval_protocol._dialects._text import join_text
+
 # A block of these types comes in pieces, and this field has its words. Other blocks come whole.
 _WORDS = {"text": "text", "thinking": "thinking", "reasoning.text": "text", "reasoning.summary": "summary"}
 _LABELS = ("id", "type", "format")
-
-
-def join_text(pieces: list[str]) -> str:
-    # A surrogate pair can be split over two chunks.
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def join_field(name: str, pieces: list[Any]) -> Any:

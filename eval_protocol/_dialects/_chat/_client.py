@@ -1,15 +1,14 @@
-"""The chat-completions wire format: messages on the way out, a turn on the way back."""
+"""Chat Completions, for a client: messages on the way out, a turn on the way back."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from eval_protocol.exceptions import EvalProtocolError, FailedPreconditionError, UnavailableError
+from eval_protocol._dialects._chat._native import note_native, with_native, without_native
+from eval_protocol._dialects._dialect import Turn
+from eval_protocol._dialects._reading import given, raise_reported_error, reading_reply, withheld
+from eval_protocol._dialects._text import arguments_object
+from eval_protocol.exceptions import UnavailableError
 from eval_protocol.models import FunctionCall, Message, ToolCall, Usage, native_of
-from eval_protocol.policies._errors import excerpt, raise_embedded_error
-from eval_protocol.policies._native import note_native, with_native, without_native
-from eval_protocol.policies._policy import Turn
-from eval_protocol.policies._text import arguments_object
 
 _FINISH_REASONS = {
     "max_tokens": "length",
@@ -21,13 +20,33 @@ _FINISH_REASONS = {
     "tool_use": "tool_calls",
 }
 _INTERRUPTED = ("error", "abort", "insufficient_system_resource")
-_USERS_OWN = "chat:own"
+# As DeepSeek and LiteLLM count them, beside the standard details. Both include them in prompt_tokens.
+_CACHE_COUNTS = {
+    "prompt_cache_hit_tokens": "cached_tokens",
+    "cache_read_input_tokens": "cached_tokens",
+    "cache_creation_input_tokens": "cache_write_tokens",
+}
+NAME = "chat"
 
 
-def wire_message(message: Message, source: str = _USERS_OWN, *, with_reasoning: bool = False) -> dict[str, Any]:
+def write_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Every server has parameters of its own, so all are passed on."""
+    return {"stream_options": {"include_usage": True}, **params} if params.get("stream") else dict(params)
+
+
+def write_request(
+    messages: Sequence[Message], tools: Sequence[dict[str, Any]] | None, fields: Mapping[str, Any], source: str = ""
+) -> dict[str, Any]:
+    body = {**fields, "messages": [wire_message(message, source or NAME) for message in messages]}
+    if tools:
+        body["tools"] = list(tools)
+    return body
+
+
+def wire_message(message: Message, source: str = NAME) -> dict[str, Any]:
     """`message` as the server named `source` accepts it, even where the model's own output was not valid."""
     # An episode sends its whole history at every turn, and nearly all of it is plain text.
-    more = message.tool_calls or message.tool_call_id or message.name or message.function_call or with_reasoning
+    more = message.tool_calls or message.tool_call_id or message.name or message.function_call
     if isinstance(message.content, str) and not (more or message.__pydantic_extra__):
         return {"role": message.role, "content": message.content}
     sent = message.dump_mdoel_for_chat_completion_request()
@@ -37,39 +56,25 @@ def wire_message(message: Message, source: str = _USERS_OWN, *, with_reasoning: 
     for call in sent.get("tool_calls", ()):
         if arguments_object(call["function"]["arguments"]) is None:
             call["function"]["arguments"] = "{}"
-    if with_reasoning and (message.reasoning_content or message.tool_calls):
-        sent["reasoning_content"] = message.reasoning_content or ""
     if native := native_of(message):
         return with_native(sent, message, native) if native["source"] == source else without_native(sent)
     return sent
 
 
-@contextmanager
-def reading_reply(server: str) -> Iterator[None]:
-    """Turns tripping over a reply of the wrong shape into an error that blames the server."""
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        if isinstance(error, EvalProtocolError):
-            raise
-        problem = excerpt(f"{type(error).__name__}: {error}")
-        raise UnavailableError(f"{server} sent a reply that is not a chat completion ({problem}).") from None
-
-
-def read_turn(body: Mapping[str, Any], server: str, source: str = _USERS_OWN) -> Turn:
-    """The turn in a chat completion, without cost or token ids."""
+def read_reply(body: Mapping[str, Any], server: str = "The server", source: str = "") -> Turn:
+    raise_reported_error(body, server)
     if not body.get("choices"):
         raise UnavailableError(f"{server} sent a reply with no choices.")
     with reading_reply(server):
         choice = body["choices"][0]
-        raise_embedded_error(choice, server)
+        raise_reported_error(choice, server)
         reason = choice.get("finish_reason") and choice["finish_reason"].lower()
         if reason in _INTERRUPTED:
             raise UnavailableError(f"{server} gave up on the reply (finish_reason {reason!r}).")
-        if reason == "content_filter":
-            raise FailedPreconditionError(f"{server} withheld the reply with its content filter.", permanent=True)
-        message = _read_message(choice["message"], choice.get("logprobs"))
-        note_native(message, choice["message"], source)
+        if reason and reason.startswith("content_filter"):
+            raise withheld(server, choice["finish_reason"].partition(":")[2])
+        message = read_message(choice["message"], choice.get("logprobs"))
+        note_native(message, choice["message"], source or NAME)
         if not (reason or message.content or message.tool_calls or message.function_call):
             raise UnavailableError(f"{server} sent an empty reply with no finish_reason.")
         return Turn(message=message, finish_reason=_FINISH_REASONS.get(reason, reason or None), usage=_read_usage(body))
@@ -82,7 +87,7 @@ def split_content(parts: list[dict[str, Any]]) -> tuple[str | None, str]:
     return reasoning or None, "".join(part.get("text") or "" for part in parts)
 
 
-def _read_message(sent: Mapping[str, Any], logprobs: object) -> Message:
+def read_message(sent: Mapping[str, Any], logprobs: object = None) -> Message:
     content = sent.get("content") or sent.get("refusal") or ""
     reasoning = sent.get("reasoning_content") or sent.get("reasoning")
     if isinstance(content, list):
@@ -107,8 +112,14 @@ def _read_call(sent: Mapping[str, Any]) -> ToolCall:
 
 
 def _read_usage(body: Mapping[str, Any]) -> Usage | None:
-    sent = {name: value for name, value in (body.get("usage") or {}).items() if value is not None}
+    sent = given(body.get("usage") or {})
     # No prompt has no tokens. Gateways write zeros when they were told nothing.
     if not sent.get("prompt_tokens") or "completion_tokens" not in sent:
         return None
+    if not _CACHE_COUNTS.keys().isdisjoint(sent):
+        details = given(sent.get("prompt_tokens_details") or {})
+        counts = {ours: sent[theirs] for theirs, ours in _CACHE_COUNTS.items() if theirs in sent}
+        sent["prompt_tokens_details"] = counts | details
+    if tier := body.get("service_tier"):
+        sent["service_tier"] = tier
     return Usage.model_validate({"total_tokens": sent["prompt_tokens"] + sent["completion_tokens"]} | sent)

@@ -15,3 +15,8 @@ def arguments_object(arguments: str) -> dict[str, object] | None:
     except (ValueError, RecursionError):
         return None
     return parsed if isinstance(parsed, dict) else None
+
+
+def join_text(pieces: list[str]) -> str:
+    # A surrogate pair can be split over two chunks.
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

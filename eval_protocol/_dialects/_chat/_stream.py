@@ -1,49 +1,21 @@
-"""Server-sent events, and putting a streamed chat completion back together."""
+"""Putting a streamed chat completion back together."""
 
 from collections import defaultdict
 from typing import Any
 
-from eval_protocol.exceptions import UnavailableError
-from eval_protocol.policies._chat import reading_reply, split_content
-from eval_protocol.policies._deltas import as_parts, join_blocks, join_field, join_text
-from eval_protocol.policies._native import NOT_NATIVE, REASONING_FIELDS
+from eval_protocol._dialects._chat._client import split_content
+from eval_protocol._dialects._chat._deltas import as_parts, join_blocks, join_field
+from eval_protocol._dialects._chat._native import NOT_NATIVE, REASONING_FIELDS
+from eval_protocol._dialects._reading import cut_short, reading_reply
+from eval_protocol._dialects._text import join_text
 
 _TEXT_FIELDS = (*REASONING_FIELDS, "refusal")
-
-
-class EventParser:
-    """Bytes in, cut anywhere, and the data of each finished event out."""
-
-    def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._after_return = False
-
-    def feed(self, chunk: bytes) -> list[bytes]:
-        if not chunk:
-            return []
-        # The two bytes of one line ending can arrive apart.
-        lines = (chunk.removeprefix(b"\n") if self._after_return else chunk).splitlines(keepends=True)
-        self._after_return = chunk.endswith(b"\r")
-        events = []
-        for piece in lines:
-            self._line += piece
-            if not piece.endswith((b"\n", b"\r")):
-                continue
-            line = bytes(self._line).rstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf")
-            self._line.clear()
-            if line.startswith(b"data:"):
-                self._data.append(line[5:])
-            elif not line:
-                events.append(b"\n".join(self._data).strip())
-                self._data.clear()
-        return [event for event in events if event]
 
 
 class StreamedCompletion:
     """Collects chunks into the body that the same request would have had without streaming."""
 
-    def __init__(self, server: str) -> None:
+    def __init__(self, server: str = "The server") -> None:
         self._server = server
         self._body: dict[str, Any] = {}
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
@@ -57,7 +29,9 @@ class StreamedCompletion:
 
     def add(self, chunk: dict[str, Any]) -> None:
         with reading_reply(self._server):
-            self._body |= {name: chunk[name] for name in ("usage", "prompt_token_ids") if chunk.get(name)}
+            self._body |= {
+                name: chunk[name] for name in ("usage", "service_tier", "prompt_token_ids", "error") if chunk.get(name)
+            }
             for choice in (chunk.get("choices") or [])[:1]:
                 self._add_delta(choice.get("delta") or {})
                 self._logprobs += (choice.get("logprobs") or {}).get("content") or []
@@ -65,8 +39,10 @@ class StreamedCompletion:
                 self._finish_reason = choice.get("finish_reason") or self._finish_reason
 
     def result(self) -> dict[str, Any]:
+        if "error" in self._body:
+            return self._body
         if not self._finish_reason:
-            raise UnavailableError(f"{self._server} ended its stream before the reply was finished.")
+            raise cut_short(self._server)
         with reading_reply(self._server):
             message: dict[str, Any] = {name: join_text(pieces) for name, pieces in self._texts.items()}
             message |= {name: join_field(name, pieces) for name, pieces in self._others.items()}
