@@ -10,18 +10,20 @@ from eval_protocol._engine._pipeline import Pipeline
 from eval_protocol._engine._scoring import Scorer
 from eval_protocol._spec import Evaluation
 from eval_protocol.models import CompletionParams
-from eval_protocol.policies import Backends
+from eval_protocol.policies import Backends, Meter
 from eval_protocol.rollouts import description_of
 
 
 class Engine:
     """Use it from the caller's thread, which is where scorers run: `set_up`, `run` as often as needed, `clean_up`."""
 
-    def __init__(self, evaluation: Evaluation, scorer: Scorer, members: Sequence[CompletionParams]) -> None:
+    def __init__(
+        self, evaluation: Evaluation, scorer: Scorer, members: Sequence[CompletionParams], meter: Meter | None = None
+    ) -> None:
         """`members` are the parameters of the models that this process will call."""
         self._evaluation = evaluation
         self._scorer = scorer
-        self._backends = Backends()
+        self._backends = Backends(meter)
         self._is_set_up = False
         own_client = any("http_client" in params for params in members)
         # An async scorer may share a client or a lock with the user's code in a rollout, and those work on one loop.
@@ -51,7 +53,7 @@ class Engine:
         await self._on_loop(guarded())
 
     async def clean_up(self) -> None:
-        self._backends = Backends()  # A model in this process may now be freed.
+        self._backends = Backends(self._backends.meter)  # A model in this process may now be freed.
         if self._is_set_up:
             self._is_set_up = False
             processor = self._evaluation.rollout_processor

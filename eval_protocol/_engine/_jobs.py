@@ -8,7 +8,7 @@ from eval_protocol._engine._failures import error_status
 from eval_protocol._secrets import scrub
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.models import CompletionParams, EvaluationRow
-from eval_protocol.policies import Policy
+from eval_protocol.policies import Meter, Policy
 
 OwnPolicies = Callable[[EvaluationRow, CompletionParams], Policy]
 
@@ -23,6 +23,7 @@ class Lane:
         """Takes the policy's turns in place of the model that the parameters name. Other roles keep theirs."""
         self.cache: ReplyCache | None = None
         self.breaker: Breaker | None = None
+        self.meter: Meter | None = None
 
     def count(self, row: EvaluationRow) -> None:
         """Take in a row that has ended."""

@@ -12,6 +12,9 @@ from eval_protocol._engine._tasks import all_or_none, cancel
 from eval_protocol._spec import Evaluation
 from eval_protocol.models import EvaluationRow, Status
 from eval_protocol.policies import Backends, CallScope, Ledger, Replies
+from eval_protocol.rollouts import description_of
+
+_OUT_OF_BUDGET = "The run was stopped by --ep-max-cost"
 
 
 class RunStoppedError(Exception):
@@ -27,6 +30,8 @@ class Pipeline:
         self._evaluation = evaluation
         self._scorer = scorer
         self._backends = backends
+        self._meter = backends.meter
+        self._plays = description_of(evaluation.rollout_processor).plays
         self._lanes = lanes
         self._scoring_slots = asyncio.Semaphore(evaluation.max_concurrent_evaluations)
         self._open: dict[Job, None] = {}
@@ -49,6 +54,9 @@ class Pipeline:
 
     async def _work(self, groups: Iterator[list[Job]]) -> None:
         for group in groups:
+            if self._meter.stopped and all(job.needs_rollout and not job.first_attempt for job in group):
+                await asyncio.sleep(0)  # It is left for a resume. Rows that are played already are still counted.
+                continue
             self._open.update(dict.fromkeys(group))
             pending = [self.play(job) for job in group if job.needs_rollout or job.first_attempt]
             if len(pending) == 1:
@@ -68,6 +76,12 @@ class Pipeline:
         self._open[job] = None
         await self.attempts.until_done(job)
         row, breaker = job.row, job.lane.breaker
+        if self._meter.holds(row):
+            row.rollout_status = Status.aborted(_OUT_OF_BUDGET)
+            _log_ended(job)
+            return
+        if self._plays:
+            self._meter.charge_own_client(row)
         if not row.rollout_status.is_error():
             job.lane.logger.log(row)
         if breaker and (reason := breaker.trips(row.execution_metadata.row_index or 0, job.error)):
@@ -76,7 +90,12 @@ class Pipeline:
     async def score(self, group: Sequence[Job]) -> None:
         """A failed rollout is not shown to the scorer."""
         ready = [job for job in group if not job.row.rollout_status.is_error()]
-        if len(ready) < self._lanes:
+        if any(self._meter.holds(job.row) for job in group):
+            # A score of the rest would be another score than that of the whole group.
+            for job in ready:
+                if job.needs_score:
+                    _set_eval_status(job.row, Status.aborted(_OUT_OF_BUDGET))
+        elif len(ready) < self._lanes:
             # The function tells several models apart by their place in the list, so it needs a row of each.
             for job in ready:
                 self._scorer.unscored(job.row, Status.error("Another rollout of its group failed"))
@@ -86,6 +105,9 @@ class Pipeline:
                     _set_eval_status(undo_scoring(job.row), Status.eval_running())
             async with self._scoring_slots:
                 await self.call_scorer(ready)
+            if any(self._meter.holds(job.row) for job in ready):
+                for job in ready:
+                    _set_eval_status(undo_scoring(job.row), Status.aborted(_OUT_OF_BUDGET))
         for job in group:
             _log_ended(job)
 

@@ -36,6 +36,7 @@ from eval_protocol._spec._settings import (
     parse_objects,
     parse_setting,
     parse_thresholds,
+    with_allowance,
 )
 from eval_protocol._spec._signature import required_parameters, row_parameter
 
@@ -74,5 +75,6 @@ __all__ = [
     "required_parameters",
     "row_parameter",
     "shapes_scores",
+    "with_allowance",
     "with_scoring_of",
 ]

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from eval_protocol._spec._evaluation import SOURCES, Evaluation, parse_threshold
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, EvaluationThreshold
+from eval_protocol.policies import Allowance
 from eval_protocol.rollouts import ExceptionHandlerConfig, NoOpRolloutProcessor
 
 StrPath = str | os.PathLike[str]
@@ -46,15 +47,24 @@ class Settings:
     resume: bool = False
     rescore: str | None = None
     cache: bool = False
+    max_cost: float | None = None
+    rpm: float | None = None
+    tpm: float | None = None
     ray: str | None = None
     ray_workers: int | None = None
     ray_resources: Mapping[str, float] | None = None
     ray_timeout: float | None = None
+    _allowance: Allowance | None = field(default=None, repr=False, compare=False)
+    """What is left of `max_cost`, `rpm` and `tpm`, for the cases that share them."""
 
     def __post_init__(self) -> None:
         if self.resume and self.rescore:
             raise ConfigurationError("--ep-resume and --ep-rescore cannot be combined. Re-score first, then resume.")
         _check_ray(self)
+        for name in ("max_cost", "rpm", "tpm"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+                raise ConfigurationError(f"--ep-{name.replace('_', '-')} is {value!r}; use a number above 0.")
 
     @classmethod
     def from_env(cls, **overrides: Any) -> "Settings":
@@ -68,6 +78,12 @@ class Settings:
         if "input_params" in overrides:
             overrides["input_params"] = deep_merge(values.get("input_params", {}), overrides["input_params"])
         return cls(**{**values, **overrides})
+
+
+def with_allowance(settings: Settings) -> Settings:
+    """Cases that are run with the result share one budget and one pace."""
+    allowance = settings._allowance or Allowance(settings.max_cost, settings.rpm, settings.tpm)
+    return dataclasses.replace(settings, _allowance=allowance)
 
 
 def _check_ray(settings: Settings) -> None:
@@ -234,6 +250,9 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
 PARSERS = {
     **dict(_VARIABLES.values()),
     "se_threshold": parse_number,
+    "max_cost": parse_number,
+    "rpm": parse_number,
+    "tpm": parse_number,
     "ray_workers": parse_count,
     "ray_resources": parse_object,
     "ray_timeout": parse_number,

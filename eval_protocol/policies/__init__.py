@@ -4,11 +4,14 @@ from typing import TYPE_CHECKING
 
 from eval_protocol._lazy import export_lazily
 from eval_protocol.policies._calls import (
+    Allowance as Allowance,
     Backend as Backend,
     Backends as Backends,
     CallScope as CallScope,
     Ledger as Ledger,
+    Meter as Meter,
     RecordedPolicy as RecordedPolicy,
+    Refusal as Refusal,
     Replies as Replies,
     Request as Request,
     create_policy,

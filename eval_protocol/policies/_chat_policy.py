@@ -33,6 +33,7 @@ class ChatPolicy(ABC):
         self._source = source
         self._given_prices = take_prices(params)
         self._listed_prices = listed_prices
+        self.has_price = bool(self._given_prices or listed_prices)
         self._send_reasoning = send_reasoning
         self._has_obeyed = False
         if isinstance(wanted := params.get("response_format"), type) and issubclass(wanted, BaseModel):

@@ -1,6 +1,7 @@
 """Reading completion_params. A parameter is honoured or refused by name."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,8 @@ _REFUSED = {
     "fallbacks": "A score must belong to one model, so give each its own entry in completion_params.",
     "caching": "Use --ep-cache.",
 }
+# LiteLLM's router and proxy read these. In one request they limit nothing.
+_FLAGS = {"rpm": "--ep-rpm", "tpm": "--ep-tpm", "max_budget": "--ep-max-cost"}
 
 
 def clean_params(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,6 +34,9 @@ def clean_params(params: Mapping[str, Any]) -> dict[str, Any]:
         if given.get(name):
             raise ConfigurationError(f"completion_params cannot have {name}. {advice}")
         cleaned.pop(name, None)
+    for name, flag in _FLAGS.items():
+        if cleaned.pop(name, None) is not None:
+            warnings.warn(f"{name} in completion_params limits nothing, and is not sent. Use {flag}.", stacklevel=1)
     return cleaned
 
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from eval_protocol._clock import free_if_it_fails, waiting
 from eval_protocol.exceptions import ResourceExhaustedError
 
 _T = TypeVar("_T")
@@ -42,13 +43,15 @@ class Throttle:
         """Await `send()` when the endpoint has room."""
         for _ in range(_MOST_REQUEUES):
             try:
-                return await self._send_once(send)
+                with free_if_it_fails():
+                    return await self._send_once(send)
             except ResourceExhaustedError as error:
                 wait = error.retry_after or _SHORTEST_PAUSE
                 limited = self._working and self._limit < math.inf
                 if not limited or wait > _LONGEST_PAUSE:
                     raise
-            await asyncio.sleep(wait)
+            with waiting():
+                await asyncio.sleep(wait)
         return await self._send_once(send)
 
     async def _send_once(self, send: Callable[[], Awaitable[_T]]) -> _T:
@@ -70,7 +73,8 @@ class Throttle:
         self._waiting.append(admitted)
         self._release()
         try:
-            return await admitted
+            with waiting():
+                return await admitted
         except asyncio.CancelledError:
             if not admitted.cancelled():
                 self._leave()

@@ -28,6 +28,9 @@ _FLAGS: list[tuple[str, str | None, str]] = [
     ("resume", None, "Continue the last run: only what is missing or failed runs."),
     ("rescore", "ID", "Score a stored run's rollouts with today's function, calling no model."),
     ("cache", None, "Replay the model's earlier replies, and keep new ones."),
+    ("max-cost", "DOLLARS", "Stop, so that it can be resumed, once all tests' calls have cost this much."),
+    ("rpm", "N", "Requests a minute to each model."),
+    ("tpm", "N", "Tokens a minute to each model."),
     ("ray", "ADDRESS", "Run rollouts and pointwise scoring on this Ray cluster, or 'local'."),
     ("ray-workers", "N", "Ray workers. Default: as many as the cluster holds."),
     ("ray-resources", "JSON", 'What each Ray worker needs, such as {"GPU": 1}. Default: one CPU.'),
@@ -65,7 +68,21 @@ def parse_flags(config: "pytest.Config") -> dict[str, Any]:
         # A test may change the working directory.
         is_path = name in _PATHS and "://" not in value and not value.startswith("~")
         overrides |= _parse(name, str(config.invocation_params.dir / value) if is_path else value)
-    return overrides
+    return overrides | _shared_limits(config, overrides)
+
+
+def _shared_limits(config: "pytest.Config", overrides: dict[str, Any]) -> dict[str, Any]:
+    """The limits hold for the whole command. xdist's workers do not hear of each other, so each gets a share."""
+    if not (limits := {name: overrides[name] for name in ("max_cost", "rpm", "tpm") if name in overrides}):
+        return {}
+    from eval_protocol._spec import Settings, with_allowance
+
+    workers = getattr(config, "workerinput", {}).get("workercount") or len(config.getoption("tx", None) or ())
+    if workers > 1 and "max_cost" in limits:
+        raise ValueError("--ep-max-cost cannot be shared among xdist's workers. Add -n 0.")
+    Settings(**limits)  # A bad value is named as it was given.
+    shares = {name: value / max(workers, 1) for name, value in limits.items()}
+    return {"_allowance": with_allowance(Settings(**shares))._allowance}
 
 
 def _parse(name: str, value: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from eval_protocol._results import ExperimentResult
 from eval_protocol._spec import Case, Evaluation, Settings
 from eval_protocol.dataset_logger import ReplyFile, default_db_path
 from eval_protocol.exceptions import ConfigurationError, StoreError
+from eval_protocol.runner._budget import meter_for, reason_for_stopping
 from eval_protocol.runner._conclude import conclude
 from eval_protocol.runner._prepare import Prepared, prepare
 
@@ -57,14 +58,15 @@ async def run_case(
         ]
         if settings.save_baseline:
             check_writable(settings.save_baseline)
+        meter = meter_for(evaluation, settings, tracks)
         if settings.ray is not None:
             from eval_protocol.runner._ray import move_to_ray
 
             if policies is not None:
                 raise ConfigurationError("--ep-ray cannot be used here: the model is in this process.")
-            evaluation, scorer = move_to_ray(evaluation, case.members, arguments, settings, tracks, cleanups)
+            evaluation, scorer = move_to_ray(evaluation, case.members, arguments, settings, tracks, meter, cleanups)
         _equip(prepared, evaluation, case, settings, policies, cleanups)
-        engine = Engine(evaluation, scorer, () if settings.ray else case.members)
+        engine = Engine(evaluation, scorer, () if settings.ray else case.members, meter)
         cleanups.push_async_callback(engine.clean_up)
         if not settings.rescore:
             engine.set_up()
@@ -74,6 +76,7 @@ async def run_case(
         observer.started(tracks)
         try:
             await engine.run(lambda pipeline: pipeline.stream(prepared.groups, prepared.group_count), lanes=len(tracks))
+            stopped = reason_for_stopping(meter, evaluation)
         except RunStoppedError as error:
             stopped = str(error)
         except BaseException as error:

@@ -9,6 +9,7 @@ from typing import TextIO
 from eval_protocol._engine import Track
 from eval_protocol._reports import duration_text
 from eval_protocol._results import ExperimentResult
+from eval_protocol.runner._budget import spending_text
 from eval_protocol.runner._case_run import Observer
 
 _REFRESH_SECONDS = 0.2
@@ -49,6 +50,8 @@ def progress_text(tracks: Sequence[Track]) -> str:
     means = [f"{track.tally.score_sum / n:.3f}" if n else "-" for track, n in zip(tracks, scored, strict=True)]
     filled = _BAR_WIDTH * done // max(total, 1)
     parts = [f"[{'#' * filled:{_BAR_WIDTH}}] {done:,}/{total:,}", f"score {' / '.join(means)}", f"errors {errors:,}"]
+    if tracks[0].meter and (spending := spending_text(tracks[0].meter)):
+        parts.append(spending)
     worked = done - sum(track.reused for track in tracks)
     parts.append(f"{duration_text(elapsed * (total - done) / worked)} left" if worked > 0 else duration_text(elapsed))
     return "  " + "   ".join(parts)

@@ -7,7 +7,7 @@ from typing import Any
 from eval_protocol._engine import run_blocking
 from eval_protocol._reports import write_requested_files
 from eval_protocol._results import ExperimentResult
-from eval_protocol._spec import Evaluation, Settings, apply_settings, cases_of, override
+from eval_protocol._spec import Evaluation, Settings, apply_settings, cases_of, override, with_allowance
 from eval_protocol.runner._case_run import run_case
 from eval_protocol.runner._progress import ProgressLine
 
@@ -20,7 +20,7 @@ async def run_evaluation_async(
     **overrides: Any,
 ) -> list[ExperimentResult]:
     """`run_evaluation`, to be awaited. Scorers run on the awaiting loop."""
-    settings = settings or Settings.from_env()
+    settings = with_allowance(settings or Settings.from_env())
     evaluation = apply_settings(override(Evaluation.of(function), **overrides), settings)
     cases = cases_of(evaluation)
     results = []

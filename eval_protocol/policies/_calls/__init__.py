@@ -1,7 +1,8 @@
-"""The one layer around every policy, which puts each call on its row and lets a run answer it from the cache."""
+"""The one layer around every policy, which puts each call on its row, charges it, or answers it from the cache."""
 
 from eval_protocol.policies._calls._backends import Backend, Backends
 from eval_protocol.policies._calls._ledger import Ledger, Replies, Request
+from eval_protocol.policies._calls._meter import Allowance, Meter, Refusal
 from eval_protocol.policies._calls._recorded import (
     CallScope,
     RecordedPolicy,
@@ -12,11 +13,14 @@ from eval_protocol.policies._calls._recorded import (
 )
 
 __all__ = [
+    "Allowance",
     "Backend",
     "Backends",
     "CallScope",
     "Ledger",
+    "Meter",
     "RecordedPolicy",
+    "Refusal",
     "Replies",
     "Request",
     "create_policy",

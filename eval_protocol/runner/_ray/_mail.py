@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from eval_protocol._engine import all_or_none
+from eval_protocol.policies import Refusal
 
 _T = TypeVar("_T")
 
@@ -44,6 +45,32 @@ class Reply:
     number: int
     row: bytes | None
     failure: Failure | None = None
+    refusal: Refusal | None = None
+    """The budget has held this row back."""
+
+
+@dataclass(frozen=True)
+class Recall:
+    """To a worker: give up this order, and reply with its row as far as it got."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """To a worker, before its first order: its part of the pace, and the budget, which it could spend alone."""
+
+    max_cost: float | None
+    rpm: float | None
+    tpm: float | None
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A call that a worker has paid for. The driver keeps the sum, and sends a Refusal when it is too much."""
+
+    dollars: float | None
+    model: str | None
 
 
 @dataclass(frozen=True)
@@ -62,7 +89,7 @@ class Notice:
     text: str
 
 
-Letter = Order | Reply | Update | Notice | Literal["placed", "ready", "stop"]
+Letter = Order | Recall | Share | Refusal | Reply | Update | Charge | Notice | Literal["placed", "ready", "stop"]
 
 
 class LostError(Exception):

@@ -10,21 +10,26 @@ from typing import Protocol
 
 from eval_protocol._engine import cancel
 from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.policies import Meter
 from eval_protocol.runner._ray._mail import (
     DRIVER,
     Channel,
+    Charge,
     Kind,
     Letter,
     LostError,
     Notice,
     Order,
     Process,
+    Recall,
     Reply,
+    Share,
     Update,
 )
 from eval_protocol.runner._ray._shipment import Surroundings
 
 _STRAGGLER_SECONDS = 3.0
+_SECONDS_TO_RECALL = 5.0
 _SECONDS_TO_CLOSE = 20.0
 _MOST_FALSE_STARTS = 3
 
@@ -52,6 +57,7 @@ class _Seat:
     process: Process
     placed: bool = False
     ready: bool = False
+    refuses_calls: bool = False
     requests: dict[int, _Request] = field(default_factory=dict)
     load: Counter[str] = field(default_factory=Counter)
 
@@ -59,8 +65,11 @@ class _Seat:
 class Pool:
     """Use it from the rollout loop. Workers start with the first order, so a run with nothing left starts none."""
 
-    def __init__(self, backend: Backend, size: int, patience: float, surroundings: Surroundings, work: bytes) -> None:
+    def __init__(
+        self, backend: Backend, size: int, patience: float, surroundings: Surroundings, work: bytes, meter: Meter
+    ) -> None:
         self.size = size
+        self.meter = meter
         self.started = self.lost = 0
         self.limits: dict[Kind, float] = {"rollout": float("inf"), "score": float("inf")}
         """How many orders of each kind a worker holds at once."""
@@ -78,8 +87,13 @@ class Pool:
         self._false_starts = 0
         self._opened = self._closing = False
 
-    async def ask(self, kind: Kind, member: int, row: bytes, *, alone: bool) -> Reply:
-        """Raises LostError if the worker dies first. With `alone`, the worker does nothing else meanwhile."""
+    async def ask(
+        self, kind: Kind, member: int, row: bytes, *, alone: bool, recalled: Callable[[bytes], object]
+    ) -> Reply:
+        """Raises LostError if the worker dies first. With `alone`, the worker does nothing else meanwhile.
+
+        When this is cancelled, `recalled` gets the row as far as the worker took it.
+        """
         if self._error is not None:
             raise self._error
         self._mail = self._mail or asyncio.create_task(self._run())
@@ -87,7 +101,22 @@ class Pool:
         request = _Request(order, alone, asyncio.get_running_loop().create_future())
         self._queues["alone" if alone else kind].append(request)
         self._dispatch()
-        return await request.reply
+        try:
+            return await asyncio.shield(request.reply)
+        except asyncio.CancelledError:
+            if reached := await self._recall(request):
+                recalled(reached)
+            raise
+
+    async def _recall(self, request: _Request) -> bytes | None:
+        number, reply = request.order.number, request.reply
+        try:
+            if seat := next((seat for seat in self._seats.values() if number in seat.requests), None):
+                self._channel.send(seat.name, Recall(number))
+                await asyncio.wait([reply], timeout=_SECONDS_TO_RECALL)
+            return reply.result().row if reply.done() and reply.exception() is None else None
+        finally:
+            reply.cancel()
 
     async def close(self) -> None:
         """Workers get time to run their processor's cleanup."""
@@ -192,9 +221,15 @@ class Pool:
             case Reply():
                 request = seat.requests.pop(letter.number)
                 seat.load.subtract([request.order.kind, *["alone"] * request.alone])
+                if letter.refusal:
+                    self.meter.close(letter.refusal)
+                    self._spread_refusal()
                 if not request.reply.done():
                     request.reply.set_result(letter)
                 self._dispatch()
+            case Charge():
+                self.meter.charge(letter.dollars, letter.model)
+                self._spread_refusal()
             case Update():
                 self.on_update(letter)
             case Notice():
@@ -205,8 +240,19 @@ class Pool:
             case "ready":
                 self._welcome(seat)
 
+    def _spread_refusal(self) -> None:
+        if refusal := self.meter.refusal():
+            for seat in self._seats.values():
+                if seat.ready and not seat.refuses_calls:
+                    seat.refuses_calls = True
+                    self._channel.send(seat.name, refusal)
+
     def _welcome(self, seat: _Seat) -> None:
         seat.ready, self._false_starts = True, 0
+        allowance = self.meter.allowance
+        rpm, tpm = (limit and limit / self.size for limit in (allowance.rpm, allowance.tpm))
+        self._channel.send(seat.name, Share(allowance.max_cost, rpm, tpm))
+        self._spread_refusal()
         self.started += 1
         if self._opened or all(other.ready for other in self._seats.values()):
             self._open()
@@ -235,6 +281,8 @@ class Pool:
                 self._assign(self._queues[kind].popleft(), seat)
 
     def _assign(self, request: _Request, seat: _Seat) -> None:
+        if request.reply.cancelled():
+            return
         seat.requests[request.order.number] = request
         seat.load.update([request.order.kind, *["alone"] * request.alone])
         self._channel.send(seat.name, request.order)

@@ -7,6 +7,7 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from eval_protocol import exceptions
@@ -15,6 +16,7 @@ from eval_protocol._spec import Evaluation, Settings
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, UnavailableError
 from eval_protocol.models import CompletionParams, EvaluationRow, Status
+from eval_protocol.policies import Meter
 from eval_protocol.rollouts import (
     BackoffConfig,
     ExceptionHandlerConfig,
@@ -25,7 +27,7 @@ from eval_protocol.rollouts import (
     description_of,
 )
 from eval_protocol.runner._ray._cluster import Cluster
-from eval_protocol.runner._ray._mail import Failure, Kind, LostError, Reply, Update
+from eval_protocol.runner._ray._mail import Failure, Kind, LostError, Update
 from eval_protocol.runner._ray._pool import Pool
 from eval_protocol.runner._ray._shipment import Surroundings, by_value, dumps, pack, work_for_ray
 
@@ -41,6 +43,7 @@ def move_to_ray(
     arguments: Mapping[str, Any],
     settings: Settings,
     tracks: Sequence[Track],
+    meter: Meter,
     cleanups: AsyncExitStack,
 ) -> tuple[Evaluation, Scorer]:
     """The eval and the scorer to give to the pipeline. What cannot be honoured is refused before Ray starts."""
@@ -61,7 +64,7 @@ def move_to_ray(
         surroundings = surroundings.without_folder()
     useful = min(sum(track.experiment.total or 0 for track in tracks), _most_in_flight(evaluation, rolls_out, scores))
     size = settings.ray_workers or max(1, min(cluster.room(), useful))
-    pool = Pool(cluster, size, settings.ray_timeout or _PLACEMENT_SECONDS, surroundings, packed)
+    pool = Pool(cluster, size, settings.ray_timeout or _PLACEMENT_SECONDS, surroundings, packed, meter)
     cleanups.push_async_callback(lambda: on_rollout_loop(pool.close()))
     for track in tracks:
         track.notes.append(lambda: _summary(pool))
@@ -88,16 +91,29 @@ def _with_remote_rollouts(evaluation: Evaluation, pool: Pool, tracks: Sequence[T
     return dataclasses.replace(evaluation, rollout_processor=processor, exception_handler_config=retries)
 
 
-async def _ask(pool: Pool, kind: Kind, member: int, row: bytes, on_loss: Callable[[], None] = lambda: None) -> Reply:
-    """A lost worker is no fault of its rows, and uses none of their tries.
+async def _ask(
+    pool: Pool, kind: Kind, member: int, row: EvaluationRow, on_loss: Callable[[bytes], None] = lambda _: None
+) -> None:
+    """`row` becomes the worker's, also when that failed or was interrupted.
 
-    Unless one of them is what kills workers. So a row that has lost two goes alone, and takes no other with it.
+    A lost worker is no fault of its rows, and uses none of their tries. Unless one of them is what kills workers.
+    So a row that has lost two goes alone, and takes no other with it.
     """
+    fresh = dumps(row)
     for losses in range(_LOSSES_BEFORE_ALONE + 1):
         try:
-            return await pool.ask(kind, member, row, alone=losses == _LOSSES_BEFORE_ALONE)
+            alone = losses == _LOSSES_BEFORE_ALONE
+            reply = await pool.ask(kind, member, fresh, alone=alone, recalled=partial(_become, row))
         except LostError:
-            on_loss()
+            on_loss(fresh)
+            continue
+        if reply.row is not None:
+            _become(row, reply.row)
+        if reply.refusal is not None:
+            pool.meter.hold([row], reply.refusal)
+        if reply.failure is not None:
+            raise _exception(reply.failure)
+        return
     raise UnavailableError(
         f"Its {'rollout' if kind == 'rollout' else 'scorer'} was running on {_LOSSES_BEFORE_ALONE + 1} Ray workers "
         "when they died, the last time alone. It may crash the process, or run out of memory.",
@@ -118,17 +134,13 @@ class _RemoteProcessor(RolloutProcessor):
 
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         """`row` follows the worker's, so that a failed or interrupted episode is stored as far as it got."""
-        execution, fresh = row.execution_metadata, dumps(row)
+        execution = row.execution_metadata
         member = self._members[execution.experiment_id or ""]
         self._running[execution.rollout_id] = row
         try:
-            reply = await _ask(self._pool, "rollout", member, fresh, lambda: self._logger.log(_become(row, fresh)))
+            await _ask(self._pool, "rollout", member, row, lambda fresh: self._logger.log(_become(row, fresh)))
         finally:
             del self._running[execution.rollout_id]
-        if reply.row is not None:
-            _become(row, reply.row)
-        if reply.failure is not None:
-            raise _exception(reply.failure)
         return row
 
     def _log_update(self, update: Update) -> None:
@@ -157,13 +169,9 @@ class _RemoteScorer(Scorer):
     async def score(self, rows: Sequence[EvaluationRow], caller: Caller) -> list[EvaluationRow]:
         (row,) = rows
         try:
-            reply = await _ask(self._pool, "score", 0, dumps(row))
+            await _ask(self._pool, "score", 0, row)
         except UnavailableError as error:
             return [self.unscored(row, Status.error(str(error)))]
-        if reply.row is None:
-            assert reply.failure is not None
-            raise _exception(reply.failure)
-        _become(row, reply.row)
         if self._takes_turns:
             self._resize_queues(row.execution_metadata.eval_duration_seconds or 0)
         return [row]

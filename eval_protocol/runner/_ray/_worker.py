@@ -26,17 +26,21 @@ from eval_protocol._secrets import redact, scrub
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
 from eval_protocol.models import EvaluationRow
+from eval_protocol.policies import Allowance, Meter, Refusal
 from eval_protocol.rollouts import ExceptionHandlerConfig, deserves_retry
 from eval_protocol.runner._ray._mail import (
     DRIVER,
     Channel,
+    Charge,
     Failure,
     Letter,
     LostError,
     Notice,
     Order,
     Process,
+    Recall,
     Reply,
+    Share,
     Update,
 )
 from eval_protocol.runner._ray._shipment import Surroundings, Work, dumps
@@ -59,7 +63,10 @@ class Session(DatasetLogger):
 
     def __init__(self, hub: Process, name: int) -> None:
         self._channel = Channel(hub, name)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._recalled: set[int] = set()
+        self._meter = Meter()
+        self._meter.on_charge = lambda dollars, model: self.send(Charge(dollars, model))
         self._stopped: Future[None] = Future()
         self._calls_sent: dict[str | None, int] = {}
         self._unchanged: set[int] = set()
@@ -94,13 +101,13 @@ class Session(DatasetLogger):
         self._lanes = [Lane(self, params) for params in work.members or [{}]]
         # Called for its effect: keys among the values are remembered.
         redact({"given": [*work.members, work.arguments, evaluation.rollout_processor_kwargs]})
-        return Engine(evaluation, Scorer(evaluation, work.arguments), work.members)
+        return Engine(evaluation, Scorer(evaluation, work.arguments), work.members, self._meter)
 
     async def _until_stopped(self, pipeline: Pipeline) -> None:
         self._pipeline, self._loop = pipeline, asyncio.get_running_loop()
         self.send("ready")
         await asyncio.wrap_future(self._stopped)
-        await cancel(list(self._tasks))
+        await cancel(list(self._tasks.values()))
 
     def _stop(self) -> None:
         with suppress(InvalidStateError):
@@ -111,30 +118,48 @@ class Session(DatasetLogger):
         rollout_loop().call_soon_threadsafe(self._channel.send, DRIVER, letter)
 
     def _receive(self, sender: int, letter: Letter) -> None:
-        if isinstance(letter, Order):
-            self._loop.call_soon_threadsafe(self._start, letter)
-        else:
-            self._stop()
+        match letter:
+            case Order():
+                self._loop.call_soon_threadsafe(self._start, letter)
+            case Recall():
+                self._loop.call_soon_threadsafe(self._recall, letter.number)
+            case Share():
+                self._meter.allowance = Allowance(letter.max_cost, letter.rpm, letter.tpm)
+            case Refusal():
+                self._meter.close(letter)
+            case _:
+                self._stop()
 
     def _start(self, order: Order) -> None:
-        task = asyncio.create_task(self._obey(order))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task = self._tasks[order.number] = asyncio.create_task(self._obey(order))
+        task.add_done_callback(lambda _: self._tasks.pop(order.number))
+
+    def _recall(self, number: int) -> None:
+        if task := self._tasks.get(number):
+            self._recalled.add(number)
+            self._loop.call_soon(task.cancel)  # After its first step, or it would not know to reply.
 
     async def _obey(self, order: Order) -> None:
+        job = None
         try:
             job, failure = Job(self._lanes[order.member], pickle.loads(order.row)), None
             if order.kind == "rollout":
                 failure = await self._attempt(job)
             else:
                 await self._pipeline.call_scorer([job])
-            self.send(Reply(order.number, dumps(job.row), failure))
+            refusal = self._meter.stopped if self._meter.holds(job.row) else None
+            self.send(Reply(order.number, dumps(job.row), failure, refusal))
         except BaseException as error:
+            row = None
+            with suppress(ConfigurationError):
+                row = dumps(job.row) if job else None
             if being_cancelled():
+                if order.number in self._recalled:
+                    self.send(Reply(order.number, row))
                 raise
             # Only what stops a run comes this far.
             stops = _failure(error) if type(error).__name__ in PYTEST_OUTCOMES else None
-            self.send(Reply(order.number, None, stops or Failure("ConfigurationError", describe(error))))
+            self.send(Reply(order.number, row, stops or Failure("ConfigurationError", describe(error))))
 
     async def _attempt(self, job: Job) -> Failure | None:
         # A processor that overrides __call__ is told to start its server on a first attempt, so once on each worker.
