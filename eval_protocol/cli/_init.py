@@ -15,7 +15,7 @@ from eval_protocol import EvaluationRow, evaluation_test
 
 @evaluation_test(
     input_dataset=[Path(__file__).with_name("questions.jsonl")],
-    completion_params=[{{"model": {model}, "temperature": 0, "max_tokens": 32}}],
+    completion_params=[{{"model": {model}{settings}}}],
     passed_threshold=0.5,
 )
 def test_first_eval(row: EvaluationRow) -> bool:
@@ -40,8 +40,10 @@ _QUESTIONS = {
 def command(folder: Path, model: str) -> None:
     """Write a working eval and its dataset into FOLDER (default: evals). No file is overwritten."""
     records = [{"id": key, "question": question, "answer": answer} for key, (question, answer) in _QUESTIONS.items()]
+    # Many hosted models refuse a temperature, and spend a short reply's tokens on reasoning.
+    settings = ', "temperature": 0, "max_tokens": 32' if model.startswith("hf/") else ""
     files = {
-        folder / "test_first_eval.py": _EVAL.format(model=json.dumps(model)),
+        folder / "test_first_eval.py": _EVAL.format(model=json.dumps(model), settings=settings),
         folder / "questions.jsonl": "".join(json.dumps(record) + "\n" for record in records),
     }
     if existing := [str(path) for path in files if path.exists()]:

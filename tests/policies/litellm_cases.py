@@ -181,3 +181,11 @@ def test_a_compatible_server_gets_back_only_fields_that_it_sent(model_server, pa
     sent = model_server.requests[1]["messages"][1]
     assert (sent.pop("reasoning_details"), sent.pop("reasoning", None)) == (details, None if streamed else "hm")
     assert sent.keys() <= {"role", "content", "tool_calls"}
+
+
+def test_the_models_that_the_manual_names_have_no_retirement_date():
+    import litellm
+
+    from tests.test_model_names import MODELS
+
+    assert [name for name in MODELS if "deprecation_date" in litellm.model_cost[name]] == []
