@@ -1,11 +1,12 @@
 """A reply in, observations and reward out. An environment plays one episode."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from eval_protocol.actions import Constraint
+from eval_protocol.environments._workers import call_once
 from eval_protocol.models import EvaluationRow, Message, TerminationReason
 
 
@@ -51,6 +52,10 @@ class Environment(ABC):
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what `reset` took."""
+
+    async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:
+        """Call the user's function, sync or async, with what the model acted on."""
+        return await call_once(look, self)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,13 +1,15 @@
 """Actions in, observations out: what a socket, an OpenEnv client and a user's own class have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from eval_protocol.environments._observations import plain
 from eval_protocol.exceptions import InvalidArgumentError
 from eval_protocol.models import TerminationReason
+
+STILL_STEPPING = "The episode's time ran out during a step, so the environment cannot be asked anything more."
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class Session(ABC):
 
     async def list_tools(self) -> Result:
         return await self.step({"type": "list_tools"})
+
+    @abstractmethod
+    async def look_at_world(self, look: Callable[[Any], Any]) -> Any:
+        """Call the user's function, sync or async, with the environment or with a way to ask it."""
 
     @abstractmethod
     async def aclose(self) -> None: ...

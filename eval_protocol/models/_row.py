@@ -1,5 +1,6 @@
 """The one record, from dataset to viewer to trainer."""
 
+import copy
 import hashlib
 import json
 import math
@@ -97,6 +98,10 @@ class EvaluationRow(Model):
 
     def get_total_reward(self) -> float:
         return float(sum(step.get("reward") or 0 for step in self._steps()))
+
+    def get_final_state(self) -> Any:
+        """A copy of what the processor's `final_state` returned, or None when it has none."""
+        return copy.deepcopy((self.execution_metadata.extra or {}).get("final_state"))
 
     def get_terminated(self) -> bool:
         return any(step.get("terminated") for step in self._steps())

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from eval_protocol.environments import Environment, FunctionTools, Notices, ToolEnvironment
-from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.rollouts._description import ProcessorDescription, prompt_of, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
+from eval_protocol.rollouts._final_state import FinalState, checked_final_state
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
-from eval_protocol.rollouts._retry import is_transient_client_error
 
 _TOOL_TIMEOUT = 120.0
 _Functions = Sequence[Callable[..., Any]]
@@ -21,10 +20,11 @@ class AgentRolloutProcessor(EpisodeProcessor):
 
     For tools that keep state, pass a function from the row to a list of them: it is called once an episode.
     The calls of one reply run at the same time. `images=True` shows the model the pictures that tools return.
+    `final_state(row, tools)` is called when the episode ends, and what it returns is `row.get_final_state()`.
     """
 
     # For subclasses in existing eval files, which had no constructor to call.
-    _functions = FunctionTools((), is_transient_client_error)
+    _functions = FunctionTools(())
     _images = False
     _timeout: float | None = _TOOL_TIMEOUT
     _notices = Notices()
@@ -37,8 +37,10 @@ class AgentRolloutProcessor(EpisodeProcessor):
         max_episode_tokens: int | None = None,
         max_episode_seconds: float | None = None,
         tool_timeout_s: float | None = _TOOL_TIMEOUT,
+        final_state: FinalState | None = None,
     ) -> None:
-        self._functions = FunctionTools(tools, _is_outage)
+        self._final_state = checked_final_state(final_state)
+        self._functions = FunctionTools(tools)
         self._images = images
         self._timeout = tool_timeout_s
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
@@ -46,7 +48,7 @@ class AgentRolloutProcessor(EpisodeProcessor):
 
     def describe_rollouts(self) -> ProcessorDescription:
         description = with_settings(super().describe_rollouts(), tools=self._functions.given, images=self._images)
-        return replace(description, task=prompt_of)
+        return replace(description, task=prompt_of, reads_row=callable(self._functions.given))
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
         return ToolEnvironment(
@@ -55,12 +57,3 @@ class AgentRolloutProcessor(EpisodeProcessor):
 
     def cleanup(self) -> None:
         self._notices = Notices()
-
-
-def _is_outage(error: Exception) -> bool:
-    """What a tool depends on is down, which says nothing about the model."""
-    if isinstance(error, EvalProtocolError | ConnectionError | TimeoutError) or is_transient_client_error(error):
-        return True
-    # requests and urllib have their own classes for a failed connection.
-    names = {kind.__name__ for kind in type(error).__mro__}
-    return bool(names & {"ConnectionError", "Timeout", "URLError"}) and "HTTPError" not in names

@@ -19,6 +19,7 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.rollouts._description import ProcessorDescription, any_content, prompt_of, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
+from eval_protocol.rollouts._final_state import FinalState, checked_final_state
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
 
 
@@ -47,6 +48,7 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
         max_episode_tokens: int | None = None,
         max_episode_seconds: float | None = None,
         step_timeout_s: float | None = 120.0,
+        final_state: FinalState | None = None,
     ) -> None:
         if not callable(factory):
             name = type(factory).__name__
@@ -61,13 +63,17 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
             constrain=constrain,
             images=images,
         )
+        self._final_state = checked_final_state(final_state)
         self._timeout = step_timeout_s
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
         self._notices = Notices()
 
     def describe_rollouts(self) -> ProcessorDescription:
         description = with_settings(super().describe_rollouts(), factory=self._factory, **vars(self._dialogue))
-        return replace(description, task=self._task_of)
+        reset = getattr(self._factory, "reset", None)
+        # What a function will make is not known until it is called.
+        reads_row = not callable(reset) or "row" in inspect.signature(reset).parameters
+        return replace(description, task=self._task_of, reads_row=reads_row)
 
     def _task_of(self, row: EvaluationRow) -> object:
         reset = getattr(self._factory, "reset", None)

@@ -29,6 +29,8 @@ class ProcessorDescription:
     """What shapes its results, by name: values, functions or classes. A run is resumed only while they are the same."""
     task: Callable[[EvaluationRow], object] = any_content
     """JSON that is equal for rows that set the model the same task."""
+    reads_row: bool = False
+    """The user's code is given the row, so its `dataset_info` may shape the task too."""
     runs_user_coroutines: bool = True
     """Those may share a client or a lock with an async scorer, so both then run on one event loop."""
     plays: bool = True

@@ -16,6 +16,7 @@ from eval_protocol.exceptions import ConfigurationError, ContextLengthError, Dea
 from eval_protocol.models import CompletionParams, EvaluationRow, TerminationReason
 from eval_protocol.policies import Policy, Turn, recorded
 from eval_protocol.rollouts._description import ProcessorDescription, with_settings
+from eval_protocol.rollouts._final_state import FinalState, keep_final_state
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.rollouts._recorder import EpisodeRecorder
 from eval_protocol.rollouts._retry import with_retries
@@ -29,6 +30,7 @@ class EpisodeProcessor(RolloutProcessor, ABC):
     """No new turn starts once the model has sampled this many tokens."""
     max_episode_seconds: float | None = None
     """The episode ends this long after its first turn began, even in the middle of a call. Waits are not counted."""
+    _final_state: FinalState | None = None
 
     @abstractmethod
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment: ...
@@ -38,7 +40,8 @@ class EpisodeProcessor(RolloutProcessor, ABC):
 
     def describe_rollouts(self) -> ProcessorDescription:
         limits = {"max_episode_tokens": self.max_episode_tokens, "max_episode_seconds": self.max_episode_seconds}
-        return replace(with_settings(super().describe_rollouts(), **limits), uses_policy_factory=True)
+        description = with_settings(super().describe_rollouts(), **limits, final_state=self._final_state)
+        return replace(description, uses_policy_factory=True)
 
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         started = time.perf_counter()
@@ -56,7 +59,10 @@ class EpisodeProcessor(RolloutProcessor, ABC):
             if opening.messages or opening.tools:
                 recorder.log_progress(config.logger)
             play = self._play(row, config, policy, environment, opening.constraint, recorder)
-            recorder.finish(await (self._play_in_time(recorder, play) if self.max_episode_seconds else play))
+            reason = await (self._play_in_time(recorder, play) if self.max_episode_seconds else play)
+            if self._final_state is not None:
+                await keep_final_state(row, environment._look_at_world(partial(self._final_state, row)))
+            recorder.finish(reason)
         execution = row.execution_metadata
         execution.duration_seconds = execution.rollout_duration_seconds = time.perf_counter() - started
         return row
@@ -100,7 +106,8 @@ class EpisodeProcessor(RolloutProcessor, ABC):
             if self.max_episode_tokens is not None and turn.usage is None:
                 raise ConfigurationError("max_episode_tokens cannot be kept, since the model reports no token usage.")
             recorder.add_turn(turn)
-            step = await environment.step(turn.message)
+            with recorder.showing_slow_step(config.logger):
+                step = await environment.step(turn.message)
             recorder.add_step(turn.message, step)
             if step.done:
                 return _ending(turn, step)

@@ -25,6 +25,7 @@ from eval_protocol.models import CompletionParams, EvaluationRow
 from eval_protocol.policies import Policy
 from eval_protocol.rollouts._description import ProcessorDescription, prompt_of, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
+from eval_protocol.rollouts._final_state import FinalState, checked_final_state
 from eval_protocol.rollouts._own_policy import own_policy
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.tokens import row_to_samples
@@ -64,6 +65,7 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         images: bool = False,
         max_episode_tokens: int | None = None,
         max_episode_seconds: float | None = None,
+        final_state: FinalState | None = None,
         request_timeout_s: float | None = 15.0,
         startup_timeout_s: float = 300.0,
         default_headers: Mapping[str, str] | None = None,
@@ -107,6 +109,7 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
             images=images,
         )
         self.policy_factory = policy_factory
+        self._final_state = checked_final_state(final_state)
         self._limit_episodes(max_episode_tokens, max_episode_seconds)
         # Made by the first episode, so that rescoring starts no server, and each Ray worker has its own.
         self._running: tuple[Connector, Notices] | None = None
@@ -119,7 +122,7 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         return replace(
             with_settings(super().describe_rollouts(), **settings),
             task=lambda row: [prompt_of(row), reset_arguments(row), self._source.task(row)],
-            runs_user_coroutines=not self._plays_as(OpenEnvRolloutProcessor),
+            runs_user_coroutines=self._final_state is not None or not self._plays_as(OpenEnvRolloutProcessor),
             uses_policy_factory=self.policy_factory is None,
         )
 
@@ -172,7 +175,9 @@ def reconfigured(
     limits = {"max_episode_tokens": processor.max_episode_tokens, "max_episode_seconds": processor.max_episode_seconds}
     source, dialogue = vars(processor._source), vars(processor._dialogue)
     other_source = dict.fromkeys(_SOURCES) if changes.keys() & set(_SOURCES) else {}
-    settings = {**limits, **source, **dialogue, **other_source, **changes}
+    # A subclass that was written before a setting existed does not take it.
+    optional = {"final_state": processor._final_state} if processor._final_state else {}
+    settings = {**limits, **optional, **source, **dialogue, **other_source, **changes}
     if kind is not None:
         return kind(**settings)
     if unknown := ", ".join(sorted(changes.keys() - inspect.signature(OpenEnvRolloutProcessor).parameters.keys())):
@@ -186,5 +191,6 @@ def reconfigured(
     changed._source.report_unused(**as_given)
     changed._dialogue = Dialogue(**{name: settings[name] for name in dialogue})
     changed._limit_episodes(settings["max_episode_tokens"], settings["max_episode_seconds"])
+    changed._final_state = checked_final_state(settings.get("final_state"))
     changed.policy_factory = settings.get("policy_factory")
     return changed

@@ -1,5 +1,8 @@
 """Writing an episode onto its row as it happens."""
 
+import asyncio
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from eval_protocol.dataset_logger import DatasetLogger
@@ -17,7 +20,16 @@ from eval_protocol.models import (
 )
 from eval_protocol.policies import Turn
 
-_EPISODE_EXTRAS = ("step_rewards", "first_observation", "last_observation", "prompt_ids", "completion_ids", "loss_mask")
+_EPISODE_EXTRAS = (
+    "step_rewards",
+    "first_observation",
+    "last_observation",
+    "prompt_ids",
+    "completion_ids",
+    "loss_mask",
+    "final_state",
+)
+_SLOW_STEP_SECONDS = 0.2
 
 
 class EpisodeRecorder:
@@ -86,6 +98,26 @@ class EpisodeRecorder:
     def log_progress(self, logger: DatasetLogger) -> None:
         logger.log_progress(self._row, self._logged)
         self._logged = len(self._row.messages)
+
+    @contextlib.contextmanager
+    def showing_slow_step(self, logger: DatasetLogger) -> Iterator[None]:
+        """A reply is logged with its step. If that is slow or hangs, the reply is logged ahead of it too."""
+        failures: list[Exception] = []
+
+        def log_reply() -> None:
+            try:
+                self.log_progress(logger)
+            except Exception as error:  # noqa: BLE001  (raised below, where the episode can hear it)
+                failures.append(error)
+            self._logged = self._after_reply - 1  # The step will be noted on the reply.
+
+        timer = asyncio.get_running_loop().call_later(_SLOW_STEP_SECONDS, log_reply)
+        try:
+            yield
+        finally:
+            timer.cancel()
+        if failures:
+            raise failures[0]
 
     def abandon_step(self) -> None:
         """Time ran out. If that was during a step, the reply still gets its place among the steps."""

@@ -2,26 +2,18 @@
 
 import asyncio
 import random
-import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from eval_protocol import exceptions
+from eval_protocol._blame import is_transient_client_error
 from eval_protocol._clock import free_if_it_fails, waiting
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, StoreError
 
 _T = TypeVar("_T")
 
 _LONGEST_RETRY_AFTER = 600.0
-_TRANSIENT_HTTP_STATUSES = {408, 409, 429, *range(500, 600)}
-# Custom processors bring their own clients. These are matched by name, so that none has to be imported.
-_TRANSPORT_ERRORS = {
-    "httpx": "TransportError",
-    "aiohttp": "ClientConnectionError",
-    "openai": "APIConnectionError",
-    "anthropic": "APIConnectionError",
-}
 _DEFAULT_RETRYABLE: frozenset[type[Exception]] = frozenset(
     {
         OSError,
@@ -111,14 +103,3 @@ def _is_retryable(error: Exception, config: ExceptionHandlerConfig) -> bool:
     if isinstance(error, tuple(config.retryable_exceptions)):
         return True
     return config.retryable_exceptions >= _DEFAULT_RETRYABLE and is_transient_client_error(error)
-
-
-def is_transient_client_error(error: Exception) -> bool:
-    if isinstance(error, EvalProtocolError):
-        return False
-    for module, name in _TRANSPORT_ERRORS.items():
-        if isinstance(error, getattr(sys.modules.get(module), name, ())):
-            return True
-    holder = error if getattr(error, "response", None) is None else error.response  # type: ignore[attr-defined]
-    status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
-    return isinstance(status, int) and status in _TRANSIENT_HTTP_STATUSES

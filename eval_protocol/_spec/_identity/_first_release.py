@@ -20,6 +20,8 @@ _RECORDED_WHEN_SET |= {
     "policy_factory",
     "max_episode_tokens",
     "max_episode_seconds",
+    "final_state",
+    "invalid_action_reward",
 }
 
 

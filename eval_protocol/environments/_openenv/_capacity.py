@@ -91,6 +91,7 @@ class Seats:
         waited = time.monotonic() - self._starved_since
         problem = f"Other clients, or steps that hang, have held every session of {self._server} for {waited:.0f} s."
         if waited >= _GIVE_UP_AFTER_SECONDS:
+            self._warned = False  # The error may keep these seats alive until the next run uses them.
             raise ResourceExhaustedError(f"{problem} Close them, or raise its max_concurrent_envs.", permanent=True)
         if waited >= _WARN_AFTER_SECONDS and not self._warned:
             self._warned = True

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,11 +11,11 @@ from typing import Any
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from eval_protocol.environments._observations import plain
+from eval_protocol.environments._observations import plain, readable
 from eval_protocol.environments._openenv._capacity import Seats, ServerFullError, seats_at
 from eval_protocol.environments._openenv._server import Server, parse_json
-from eval_protocol.environments._session import RefusedActionError, Result, Session, describe_faults
-from eval_protocol.environments._workers import deadline
+from eval_protocol.environments._session import STILL_STEPPING, RefusedActionError, Result, Session, describe_faults
+from eval_protocol.environments._workers import call_once, deadline
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
 
 _CLOSE_SECONDS = 2.0
@@ -33,7 +35,31 @@ def _result(reply: Any, sender: str) -> Result:
     return Result.of(reply["observation"], reply.get("reward"), reply.get("done"))
 
 
-class _SocketSession(Session):
+class _WireSession(Session):
+    _server: Server
+
+    @abstractmethod
+    async def state(self) -> Any: ...
+
+    async def look_at_world(self, look: Callable[[Any], Any]) -> Any:
+        async with deadline(self._server.timeout, "It", "request_timeout_s"):
+            return await call_once(look, _Remote(self))
+
+
+class _Remote:
+    """A server's environment, as `final_state` gets it. A step taken here is no part of the episode."""
+
+    def __init__(self, session: _WireSession) -> None:
+        self._session = session
+
+    async def state(self) -> Any:
+        return readable(await self._session.state())
+
+    async def step(self, action: dict[str, Any]) -> Any:
+        return readable((await self._session.step(action)).observation)
+
+
+class _SocketSession(_WireSession):
     """One socket is one environment. Replies carry no ids, so a socket that missed one is never read again."""
 
     def __init__(self, server: Server) -> None:
@@ -57,20 +83,27 @@ class _SocketSession(Session):
                 f"{self._server.name} refuses a WebSocket on /ws, which is the only way to play an episode on it. "
                 "Let the proxy in front of it pass WebSockets, and check default_headers."
             )
-        return await self._exchange("reset", arguments)
+        return _result(await self._exchange("reset", arguments), self._server.name)
 
     async def step(self, action: Any) -> Result:
-        return await self._exchange("step", action)
+        return _result(await self._exchange("step", action), self._server.name)
 
-    async def _exchange(self, kind: str, data: Any) -> Result:
+    async def state(self) -> Any:
+        return await self._exchange("state", None)
+
+    async def _exchange(self, kind: str, data: Any) -> Any:
         assert self._socket is not None
+        if self._awaiting_reply and kind != "reset":
+            raise UnavailableError(STILL_STEPPING)
         name = self._server.name
         self._awaiting_reply = True
         try:
             async with deadline(self._server.timeout, f"A {kind} of {name}", "request_timeout_s"):
                 # A full server says so unasked and hangs up, and what it said can still be read.
                 with suppress(ConnectionClosed):
-                    await self._socket.send(_encode({"type": kind, "data": data}))
+                    await self._socket.send(
+                        _encode({"type": kind} if kind == "state" else {"type": kind, "data": data})
+                    )
                 text = await self._socket.recv()
         except ConnectionClosed as error:
             raise UnavailableError(f"{name} closed the session during a {kind}: {error}") from None
@@ -78,8 +111,8 @@ class _SocketSession(Session):
         match await parse_json(text, name):
             case {"type": "error", "data": dict(details)}:
                 raise self._error(kind, data, details)
-            case {"type": "observation", "data": reply} | reply:
-                return _result(reply, name)
+            case {"type": "observation" | "state", "data": reply} | reply:
+                return reply
 
     def _error(self, kind: str, sent: Any, error: dict[str, Any]) -> Exception:
         code = error.get("code")
@@ -122,7 +155,7 @@ class _SocketSession(Session):
             socket.transport.abort()
 
 
-class _HttpSession(Session):
+class _HttpSession(_WireSession):
     """Every client of this generation shares one environment, so episodes take turns."""
 
     drops_seed = True
@@ -138,24 +171,31 @@ class _HttpSession(Session):
         seats.limit = 1
         result = await seats.enter(partial(self._post, "/reset", arguments))
         self._seats = seats
-        self._episode_id = await self._current_episode()
+        self._episode_id = (await self._any_state() or {}).get("episode_id")
         return result
 
     async def step(self, action: Any) -> Result:
-        if self._episode_id is not None and await self._current_episode() != self._episode_id:
-            raise UnavailableError(
-                f"Another process reset {self._server.name} in the middle of this episode. All its clients share one "
-                "environment, so give each process a server of its own."
-            )
+        if self._episode_id is not None:
+            await self.state()
         timeout = self._server.timeout
         return await self._post(
             "/step", {"action": json.loads(_encode(action)), "timeout_s": timeout and max(1, int(timeout))}
         )
 
-    async def _current_episode(self) -> Any:
+    async def state(self) -> Any:
+        if (state := await self._any_state()) is None:
+            raise UnavailableError(f"{self._server.name}/state gave no state.")
+        if state.get("episode_id") != self._episode_id:
+            raise UnavailableError(
+                f"Another process reset {self._server.name} in the middle of this episode. All its clients share one "
+                "environment, so give each process a server of its own."
+            )
+        return state
+
+    async def _any_state(self) -> dict[str, Any] | None:
         status, body = await self._request("GET", "/state")
         state = await parse_json(body, self._server.name) if status == 200 else None
-        return state.get("episode_id") if isinstance(state, dict) else None
+        return state if isinstance(state, dict) else None
 
     async def _post(self, path: str, payload: dict[str, Any]) -> Result:
         status, body = await self._request("POST", path, payload)

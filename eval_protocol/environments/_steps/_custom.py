@@ -58,5 +58,9 @@ class CustomEnvironment(Environment):
             )
         return returned
 
+    async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:
+        async with deadline(self._timeout, "It", _SETTING):
+            return await self._worker.call(look, self._made)
+
     async def aclose(self) -> None:
         await self._closing.aclose()

@@ -1,5 +1,6 @@
 """Sessions on Python objects with `reset` and `step`: a user's own class, or one of OpenEnv's clients."""
 
+import asyncio
 import dataclasses
 import importlib
 import inspect
@@ -13,9 +14,9 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from eval_protocol.environments._environment import Opening, Step
 from eval_protocol.environments._observations import fields_of
-from eval_protocol.environments._session import RefusedActionError, Result, Session, describe_faults
+from eval_protocol.environments._session import STILL_STEPPING, RefusedActionError, Result, Session, describe_faults
 from eval_protocol.environments._workers import Worker, deadline
-from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.exceptions import ConfigurationError, UnavailableError
 from eval_protocol.models import EvaluationRow
 
 _in_play: weakref.WeakValueDictionary[int, "ObjectSession"] = weakref.WeakValueDictionary()
@@ -32,6 +33,7 @@ class ObjectSession(Session):
         if not all(callable(getattr(target, name, None)) for name in ("reset", "step")):
             raise ConfigurationError(f"The factory returned {target!r:.80}, which has no reset and step methods.")
         self._target = target
+        self._in_step = False
         self._action_type = _action_type(self._unwrapped())
         self._adapter: TypeAdapter[Any] | None = None
         if self._action_type is not None:
@@ -104,10 +106,20 @@ class ObjectSession(Session):
 
     async def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         async with deadline(self._timeout, f"{type(self._target).__name__}.{method}", self._setting):
-            return await self._invoke(self._method(method), *args, **kwargs)
+            try:
+                return await self._invoke(self._method(method), *args, **kwargs)
+            except asyncio.CancelledError:
+                self._in_step = True
+                raise
 
     async def _invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return await self._worker.call(function, *args, **kwargs)
+
+    async def look_at_world(self, look: Callable[[Any], Any]) -> Any:
+        if self._in_step:
+            raise UnavailableError(STILL_STEPPING)
+        async with deadline(self._timeout, "It", self._setting):
+            return await self._invoke(look, self._target)
 
     async def aclose(self) -> None:
         if _in_play.get(id(self._target)) is self:

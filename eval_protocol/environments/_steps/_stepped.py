@@ -159,6 +159,9 @@ class SteppedEnvironment(Environment):
             )
         return Message(role="user", content=[{"text": part} if isinstance(part, str) else part for part in content])  # type: ignore[misc]
 
+    async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:
+        return await self._session.look_at_world(look)
+
     async def aclose(self) -> None:
         try:
             await self._closing.aclose()

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from eval_protocol._blame import Blame, whose_fault
 from eval_protocol._secrets import scrub
 from eval_protocol.environments._seeds import Notices
 from eval_protocol.environments._session import describe_faults
@@ -20,27 +21,24 @@ from eval_protocol.models import EvaluationRow
 
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?|\n)+)", re.MULTILINE)
 _SPHINX_PARAM = re.compile(r"^:param (?:\S+ )?(\w+):(.*(?:\n[ \t]+.*)*)\n?", re.MULTILINE)
-# These mostly come of the arguments. Others may be a bug in the tool, which would be scored as the model's.
-_EXPECTED_ERRORS = (ValueError, LookupError, ArithmeticError, FileNotFoundError)
 
 
 class FunctionTools:
-    def __init__(self, given: Any, is_outage: Callable[[Exception], bool]) -> None:
+    def __init__(self, given: Any) -> None:
         self.given = given if callable(given) else list(given)
-        self._is_outage = is_outage
         if callable(given):
             _check_takes_row(given)
         self._fixed = None if callable(given) else _describe_all(self.given)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.given, self._is_outage)
+        return type(self), (self.given,)
 
     async def for_row(self, row: EvaluationRow, notices: Notices) -> list[Tool]:
         functions = self._fixed
         if functions is None:
             assert callable(self.given)
             functions = await call_once(_describe_all, await call_once(self.given, row))
-        return [Tool(function.spec, partial(self._run, function, notices)) for function in functions]
+        return [Tool(function.spec, partial(self._run, function, notices), function.function) for function in functions]
 
     async def _run(self, function: "_Function", notices: Notices, arguments: dict[str, Any]) -> ToolOutput:
         try:
@@ -50,10 +48,10 @@ class FunctionTools:
         try:
             returned = await call_once(call)
         except Exception as error:
-            if self._is_outage(error):
+            if (blame := whose_fault(error)) is Blame.WORLD:
                 raise
             problem = scrub(f"{type(error).__name__}: {error}")
-            if not isinstance(error, _EXPECTED_ERRORS):
+            if blame is Blame.UNCLEAR:
                 notices.warn(f"tool {function.name}", f"The tool {function.name} raised {problem}. The model is told.")
             return ToolOutput.error(problem)
         return await ToolOutput.of_any(returned)
@@ -83,7 +81,7 @@ class _Function:
         self.name = getattr(function, "__name__", None) or getattr(plain, "__name__", type(plain).__name__)
         if not callable(function) or not re.fullmatch(r"[\w-]{1,64}", self.name):
             raise ConfigurationError(f"{function!r:.80} cannot be a tool. Give a function that has a name.")
-        self._function = function
+        self.function = function
         fixed = function.keywords if isinstance(function, partial) else {}
         self._parameters = [
             parameter
@@ -111,7 +109,7 @@ class _Function:
         values = list(zip(self._parameters, dict(self._model.model_validate(arguments)).values(), strict=True))
         positional = [value for parameter, value in values if parameter.kind is parameter.POSITIONAL_ONLY]
         return partial(
-            self._function, *positional, **{parameter.name: value for parameter, value in values[len(positional) :]}
+            self.function, *positional, **{parameter.name: value for parameter, value in values[len(positional) :]}
         )
 
 

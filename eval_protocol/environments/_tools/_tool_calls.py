@@ -47,6 +47,8 @@ class ToolOutput:
 class Tool:
     spec: dict[str, Any]
     run: Callable[[dict[str, Any]], Awaitable[ToolOutput]]
+    function: Callable[..., Any] | None = None
+    """The user's own, where there is one."""
 
 
 def _block_text(block: Mapping[str, Any]) -> str:

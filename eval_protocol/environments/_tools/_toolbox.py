@@ -2,7 +2,10 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
 
 from eval_protocol.actions import ActionError
 from eval_protocol.environments._environment import Environment, Opening, Step
@@ -10,8 +13,8 @@ from eval_protocol.environments._seeds import Notices
 from eval_protocol.environments._tools._functions import FunctionTools
 from eval_protocol.environments._tools._mcp import connect_servers
 from eval_protocol.environments._tools._tool_calls import Tool, ToolOutput, answer, read_arguments, tool_names
-from eval_protocol.environments._workers import deadline
-from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.environments._workers import call_once, deadline
+from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import EvaluationRow, Message, ToolCall
 
 
@@ -45,7 +48,7 @@ class ToolEnvironment(Environment):
                 f"The row offers {missing}, which no function or MCP server provides. Pass tools=[...] or "
                 "mcp_config_path. To score a call without running it, use SingleTurnRolloutProcessor."
             )
-        self._tools = {name: known[name] for name in offered}
+        self._known, self._tools = known, {name: known[name] for name in offered}
         return Opening(tools=specs)
 
     async def step(self, message: Message) -> Step:
@@ -70,5 +73,29 @@ class ToolEnvironment(Environment):
         async with deadline(self._timeout, f"The tool {call.function.name}", "tool_timeout_s"):
             return await self._tools[call.function.name].run(arguments)
 
+    async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:
+        async with deadline(self._timeout, "It", "tool_timeout_s"):
+            return await call_once(look, _Tools(self._known))
+
     async def aclose(self) -> None:
         await self._closing.aclose()
+
+
+class _Tools(list[Callable[..., Any]]):
+    """An episode's tools, by place or by name. A function is the user's own object, and an MCP tool is awaited."""
+
+    def __init__(self, tools: Mapping[str, Tool]) -> None:
+        self._named = {name: tool.function or partial(_text_from, tool) for name, tool in tools.items()}
+        super().__init__(self._named.values())
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) and key not in self._named:
+            raise LookupError(f"There is no tool {key!r}. The tools are: {', '.join(self._named) or 'none'}")
+        return self._named[key] if isinstance(key, str) else super().__getitem__(key)
+
+
+async def _text_from(tool: Tool, /, **arguments: Any) -> str:
+    output = await tool.run(arguments)
+    if output.is_error:
+        raise FailedPreconditionError(output.text)
+    return output.text
