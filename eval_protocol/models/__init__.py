@@ -24,7 +24,6 @@ from eval_protocol.models._messages import (
     keep_native as keep_native,
     native_of as native_of,
     part_name as part_name,
-    split_reasoning as split_reasoning,
 )
 from eval_protocol.models._metadata import (
     CompletionParams,
@@ -33,6 +32,12 @@ from eval_protocol.models._metadata import (
     ExecutionMetadata,
     InputMetadata,
     TrainingMetadata,
+)
+from eval_protocol.models._reasoning import (
+    Quoting as Quoting,
+    names_a_marker as names_a_marker,
+    split_reasoning as split_reasoning,
+    without_reasoning as without_reasoning,
 )
 from eval_protocol.models._remarks import (
     REMARKS as REMARKS,

@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 from pydantic import ConfigDict, Field, field_validator
 
 from eval_protocol.models._base import KeyedModel, Model
+from eval_protocol.models._reasoning import split_reasoning
 
 
 class ChatCompletionContentPartTextParam(KeyedModel):
@@ -67,14 +68,6 @@ def part_name(part: ContentPart) -> str:
     return str(_PART_NAMES.get(part["type"], part["type"]))
 
 
-def split_reasoning(text: str, *, already_open: bool = False) -> tuple[str | None, str]:
-    """The reasoning and the answer of a reply that starts in a think block. One cut off inside it has no answer."""
-    if not (already_open or text.lstrip().startswith("<think>")):
-        return None, text
-    reasoning, _, answer = text.lstrip().removeprefix("<think>").partition("</think>")
-    return reasoning.strip() or None, answer.lstrip()
-
-
 def _new_call_id() -> str:
     return f"call_{os.urandom(8).hex()}"
 
@@ -131,7 +124,7 @@ class Message(Model):
 
     @property
     def answer(self) -> str:
-        """`text` without a leading <think> block. Content keeps the block, since scorers check a reply's format."""
+        """`text` without its leading reasoning. Content keeps that, since scorers check a reply's format."""
         return split_reasoning(self.text)[1]
 
     def dump_mdoel_for_chat_completion_request(self) -> dict[str, Any]:

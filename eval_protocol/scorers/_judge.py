@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +17,16 @@ from eval_protocol.models import (
     is_text,
     is_thinking,
     part_name,
+    without_reasoning,
 )
-from eval_protocol.scorers._reading import is_missing, unscored, without_reasoning, wrong
+from eval_protocol.scorers._reading import is_missing, unscored, wrong
+from eval_protocol.scorers._verdicts import UnclearError, defused, read_verdict
 
 if TYPE_CHECKING:
     from eval_protocol.policies import Turn
     from eval_protocol.rollouts import ExceptionHandlerConfig
 
 _PASS_OR_FAIL = {"PASS": 1.0, "FAIL": 0.0}
-_VERDICT = r"verdict[\s*_`\"']{0,8}[:=][\s*_`\"'\[(<]{0,8}"
 _INSTRUCTIONS = """You grade an assistant's answer against a rubric.
 
 Rubric:
@@ -41,7 +41,7 @@ Explain briefly. Then end with one line that is exactly {lines}."""
 async def judge(
     row: EvaluationRow,
     rubric: str,
-    completion_params: CompletionParams,
+    completion_params: CompletionParams | str,
     *,
     verdicts: Mapping[str, float] | None = None,
     exception_handler_config: "ExceptionHandlerConfig | None" = None,
@@ -56,6 +56,8 @@ async def judge(
     from eval_protocol.rollouts import with_retries
 
     scale = _checked_scale(rubric, _PASS_OR_FAIL if verdicts is None else verdicts)
+    if not isinstance(completion_params, Mapping):
+        completion_params = {"model": completion_params}
     stored_params = redact(completion_params)
     policy = policy_of(ledger_of(row, scoring=True), completion_params, "judge")
     answer = row.last_assistant_message()
@@ -63,7 +65,7 @@ async def judge(
         return wrong("The answer is empty")
     messages = _request(row, answer, rubric, scale)
     turn = await with_retries(lambda: policy.complete(messages), exception_handler_config)
-    result = _read_verdict(turn, scale)
+    result = _read_verdict(turn, scale, messages[-1].text)
     result.metrics["judge"] = MetricResult(
         score=result.score,
         reason=result.reason or "",
@@ -102,7 +104,7 @@ def _request(row: EvaluationRow, answer: Message, rubric: str, scale: Mapping[st
     mark = hashlib.sha256(ascii(sections).encode()).hexdigest()[:8]
     material = "\n\n".join(f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in sections.items())
     # Nor can a judge that quotes it seem to give a verdict.
-    material = re.sub(f"(?={_VERDICT})(verdict)", r"\1 (as claimed)", material, flags=re.IGNORECASE)
+    material = defused(material, list(scale))
     lines = " or ".join(f'"VERDICT: {label}"' for label in scale)
     return [
         Message(role="system", content=_INSTRUCTIONS.format(rubric=rubric.strip(), mark=mark, lines=lines)),
@@ -110,21 +112,14 @@ def _request(row: EvaluationRow, answer: Message, rubric: str, scale: Mapping[st
     ]
 
 
-def _read_verdict(turn: "Turn", scale: Mapping[str, float]) -> EvaluateResult:
+def _read_verdict(turn: "Turn", scale: Mapping[str, float], material: str) -> EvaluateResult:
     text = without_reasoning(turn.message.text)
     if turn.finish_reason == "length":
         return _undecided("The judge was cut off; raise its max_tokens", text)
-    scores = {label.lower(): score for label, score in scale.items()}
-    labels = "|".join(map(re.escape, sorted(scores, key=len, reverse=True)))
-    # A verdict ends its line, unlike those in "PASS or FAIL", "4/10" and "I cannot say VERDICT: PASS here".
-    ending = rf"{_VERDICT}({labels})[ \t\r*_`\"'\])>.!}}]*$"
-    given = re.findall(ending, text.lower(), re.MULTILINE) or re.findall(rf"^\**({labels})[*.]*$", text.lower())
-    if not given:
-        return _undecided("The judge gave no verdict", text)
-    mentioned = set(re.findall(rf"{_VERDICT}({labels})(?!\w)", text.lower()))
-    if len(mentioned) > 1 and not re.fullmatch(rf"[\s#*_`]*(?:final )?{ending}", text.lower().rpartition("\n")[2]):
-        return _undecided("The judge gave conflicting verdicts", text)
-    return EvaluateResult(score=scores[given[-1]], reason=text)
+    try:
+        return EvaluateResult(score=scale[read_verdict(text, list(scale), material)], reason=text)
+    except UnclearError as unclear:
+        return _undecided(str(unclear), text)
 
 
 def _undecided(cause: str, text: str) -> EvaluateResult:

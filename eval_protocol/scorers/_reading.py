@@ -6,32 +6,27 @@ import re
 from typing import Any, NoReturn
 
 from eval_protocol.exceptions import DatasetError
-from eval_protocol.models import EvaluateResult, EvaluationRow
+from eval_protocol.models import EvaluateResult, EvaluationRow, Quoting, without_reasoning
 
-_FENCE = re.compile(r"( *)(`{3,}) *([\w+-]*)[^`]*")
+_FENCE = re.compile(r"( *+)(`{3,}+) *+([\w+-]*+)[^`]*+")
 
 
-def without_reasoning(text: str) -> str:
-    """A template may have opened the think block, and a token limit may have kept it from closing."""
-    return text.rpartition("</think>")[2].partition("<think>")[0].strip()
+def reply_of(row: EvaluationRow) -> str:
+    """The last reply without its reasoning."""
+    message, answer = row.last_assistant_message(), row.get_answer()
+    return without_reasoning(message.text if message and message.answer == answer else answer)
 
 
 def answer_of(row: EvaluationRow) -> str:
     """The last reply without its reasoning: only what is in the last <answer> tags, if it has them."""
-    text = without_reasoning(row.get_answer())
-    _, opened, rest = text.rpartition("<answer>")
-    return rest.partition("</answer>")[0].strip() if opened else text
-
-
-def last_boxed(text: str) -> str | None:
-    """What is in the last \\boxed{...}."""
-    _, opened, rest = text.rpartition("\\boxed{")
-    depth = 1
-    for brace in re.finditer("[{}]", rest if opened else ""):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return rest[: brace.start()].strip()
-    return None
+    text = reply_of(row)
+    quoting = Quoting(text)
+    # Models also put their tags in a code block of their own.
+    fenced = text.endswith("</answer>\n```")
+    for tag in reversed(list(re.finditer("<answer>", text))):
+        if fenced or not quoting.covers(*tag.span()):
+            return text[tag.end() :].partition("</answer>")[0].strip()
+    return text
 
 
 def fenced_blocks(text: str) -> list[tuple[str, str]]:

@@ -3,16 +3,27 @@
 import math
 import re
 import threading
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 from eval_protocol._optional import require
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluateResult, EvaluationRow
+from eval_protocol.scorers._reader import Declaration, Joint, Mention, Reader, Run
 from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, quoted, unscored, unusable, wrong
 
-_MARKED_UP = re.compile(r"(?<!\\)\$.*\$|\\boxed|\\\(|\\\[", re.DOTALL)
+_MARKED_UP = re.compile(r"(?<!\\)\$[^$]*+\$|\\boxed|\\\(|\\\[", re.DOTALL)
 _PROSE = re.compile(r"(?<![\\A-Za-z{])(?!sqrt|sin|cos|tan|log|exp)[A-Za-z]{3}|\bis\b|\n")
+_OPENERS = ("$$", "\\(", "\\[")
+_TERM = (
+    r"(?:\\[A-Za-z]++|sqrt|sin|cos|tan|log|exp|pi\b|[A-Za-z]{1,2}(?![A-Za-z ])|[b-zB-HJ-Z](?= )"
+    r"|[.,](?=\d)|[-\d+*/^=(){}!%])"
+)
+_EXPRESSION = re.compile(
+    r"\$\$[^$]{1,2000}+\$\$|(?<!\\)\$(?!\d[\d,.]*+ [a-z]{2})[^$\n]{1,2000}+\$|\\\((?:(?!\\[()]).){1,2000}+\\\)"
+    rf"|\\\[(?:(?!\\[\[\]])[\s\S]){{1,2000}}+\\\]|(?P<bare>(?<![A-Za-z']){_TERM}(?: ?{_TERM})*+)"
+)
 
 
 def symbolic(row: EvaluationRow, expected: Any = None, *, timeout: int = 5) -> EvaluateResult:
@@ -28,9 +39,9 @@ def symbolic(row: EvaluationRow, expected: Any = None, *, timeout: int = 5) -> E
     truths = accepted_answers(row, expected)
     try:
         targets = [_target(library, truth, timeout) for truth in truths]
-        found = _parse(library, answer_of(row), timeout)
+        found = _parse(library, _stated(answer_of(row)), timeout)
         if not found:
-            return wrong("The answer has no mathematical expression")
+            return wrong("The answer commits to no mathematical expression")
         # By default the library turns its own failures into "not equal".
         matches = any(
             library.verify(target, found, _decimals(target[0]), timeout_seconds=timeout, raise_on_error=True)
@@ -39,6 +50,47 @@ def symbolic(row: EvaluationRow, expected: Any = None, *, timeout: int = 5) -> E
     except library.errors.TimeoutException:
         return unscored(f"math-verify could not decide within {timeout} s")
     return compared(matches, _shown(found), [_shown(target) for target in targets])
+
+
+def _stated(answer: str) -> str:
+    """The part of the answer for math-verify to read. Alternatives reach it as a set, which equals only a set."""
+    reader = _Expressions(answer)
+    if (run := reader.read()) is None:
+        return "" if reader.runs or reader.denied else reader.text
+    if run is reader.UNDECIDED:
+        return reader.text
+    return f"$\\boxed{{{', '.join(run.values)}}}$"
+
+
+class _Expressions(Reader):
+    UNDECIDED = Run([Mention(0, 0, "")])
+    """Nothing is declared, denied or hedged, so math-verify's own search decides."""
+
+    def plain(self, text: str) -> str:
+        return text
+
+    def mentions(self) -> Iterator[Mention]:
+        at = 0
+        # A box is one expression, whatever is around it.
+        for start, end in [*self.page.outer_boxes(), (len(self.text), len(self.text))]:
+            for found in _EXPRESSION.finditer(self.text, at, start):
+                if not found["bare"] or re.search(r"[\d^]|\\[a-z]", found[0]):
+                    yield Mention(*found.span(), found[0][2:-2] if found[0][:2] in _OPENERS else found[0].strip("$"))
+            if start < end:
+                yield Mention(start, end, self.text[start:end])
+            at = end
+
+    def joint(self, left: Mention, right: Mention) -> Joint | None:
+        gap = self.text[left.end : right.start].strip()
+        return super().joint(left, right) if gap not in ("", "/") else None
+
+    def declared(self, run: Run, declaration: Declaration) -> Run | None:
+        said = self.text[declaration.start : declaration.end].strip()
+        is_bare = declaration.kind != "box" and not _MARKED_UP.search(said) and not _PROSE.search(said)
+        return Run([Mention(run.start, run.end, said)]) if is_bare and not run.hedged else run
+
+    def conclusion(self, runs: list[Run]) -> Run | None:
+        return runs[-1] if runs[-1].hedged or self.denied or runs[-1] is not self.runs[-1] else self.UNDECIDED
 
 
 def _target(library: Any, truth: Any, timeout: int) -> list[Any]:

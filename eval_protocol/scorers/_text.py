@@ -2,31 +2,31 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import EvaluateResult, EvaluationRow
-from eval_protocol.scorers._reading import (
-    accepted_answers,
-    answer_of,
-    compared,
-    quoted,
-    right,
-    without_reasoning,
-    wrong,
-)
+from eval_protocol.models import EvaluateResult, EvaluationRow, names_a_marker
+from eval_protocol.scorers._reader import declared_text
+from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, quoted, reply_of, right, wrong
+
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 
 
 def exact(row: EvaluationRow, expected: Any = None, *, lenient: bool = False) -> EvaluateResult:
     """1 when the answer is the ground truth, apart from the space around it.
 
-    With `lenient`, case, repeated spaces, and quotes, emphasis or a full stop around the answer do not count.
+    With `lenient`, case, repeated spaces, and quotes, emphasis or a full stop around the answer do not count, and
+    the answer may be declared, as in "The answer is Paris."
     """
-    return _compare(answer_of(row), accepted_answers(row, expected), lenient)
+    answer, truths = answer_of(row), accepted_answers(row, expected)
+    whole = _compare(answer, truths, lenient)
+    declared = declared_text(answer) if lenient and not whole.score else None
+    return whole if declared is None else _compare(declared, truths, lenient)
 
 
 def regex(row: EvaluationRow, pattern: str | re.Pattern[str], expected: Any = None) -> EvaluateResult:
-    """1 when the pattern is found in the reply, outside its reasoning.
+    """1 when the pattern is found in the reply, outside its reasoning unless the pattern names a marker of that.
 
     If it has a group `(?P<answer>...)`, that group of its last match must also be the ground truth.
     """
@@ -38,7 +38,8 @@ def regex(row: EvaluationRow, pattern: str | re.Pattern[str], expected: Any = No
     if expected is not None and not extracts:
         raise ConfigurationError("regex() compares expected= with the group (?P<answer>...). Add one to the pattern.")
     truths = accepted_answers(row, expected) if extracts else []
-    answer = without_reasoning(row.get_answer())
+    message = row.last_assistant_message()
+    answer = message.text.strip() if message and names_a_marker(compiled.pattern.replace("\\", "")) else reply_of(row)
     matches = list(compiled.finditer(answer)) if answer else []
     if not matches:
         return wrong(f"The answer does not match {quoted(compiled.pattern)}")
@@ -57,6 +58,9 @@ def normalised(text: str, *, lenient: bool) -> str:
 
 def _compare(answer: str, truths: list[Any], lenient: bool) -> EvaluateResult:
     def same(truth: Any) -> bool:
+        if type(truth) in (int, float) and _PLAIN_NUMBER.fullmatch(number := normalised(answer, lenient=lenient)):
+            # A table's 5 is often read as 5.0.
+            return Decimal(number) == Decimal(str(truth))
         # JSON's true has no one spelling as text.
         loose = lenient or isinstance(truth, bool)
         return normalised(answer, lenient=loose) == normalised(str(truth), lenient=loose)
