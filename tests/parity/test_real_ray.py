@@ -7,7 +7,4 @@ pytestmark = pytest.mark.real
 
 
 def test_ray_gives_the_same_rows(tmp_path):
-    # Ray differs there: a row that is stopped during a step lacks that turn's reply and call, which stay on the worker.
-    chosen = ["tests/parity/test_same_rows.py", "-k", "not while_playing"]
-
-    assert "through_ray" in run_pytest(tmp_path, ROOT, "-rp", *chosen)
+    assert "through_ray" in run_pytest(tmp_path, ROOT, "-rp", "tests/parity/test_same_rows.py")

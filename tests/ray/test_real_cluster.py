@@ -50,6 +50,8 @@ def run_pytest(home, folder, *arguments):
             "RAY_TMPDIR": scratch,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            # By default a worker gives way to every other process, and takes minutes to start on a busy machine.
+            "RAY_worker_niceness": "0",
             "IN_LOOPBACK_NAMESPACE": "1",
         }
         command = loopback_only([sys.executable, "-m", "pytest", "-q", "--tb=short", *arguments])
