@@ -10,7 +10,7 @@ from eval_protocol import exceptions
 from eval_protocol.actions import ChoiceFormat
 from eval_protocol.models import Message
 from eval_protocol.policies import create_policy
-from eval_protocol.policies._cost import listed_prices
+from eval_protocol.policies._prices import litellm_prices
 from tests.policies.asking import ADD_TOOL, ask, delta, stream, user
 from tests.support.model_server import completion, failure
 
@@ -102,8 +102,8 @@ def test_refusals(params):
 
 
 def test_the_price_table_is_read():
-    assert 0 < listed_prices("openai", "gpt-4o")["input_cost_per_token"] < 0.001
-    assert listed_prices("groq", "gpt-4o") == {}
+    assert 0 < litellm_prices("openai", "gpt-4o")[0].prices["input"][0][1] < 0.001
+    assert not litellm_prices("groq", "gpt-4o")
 
 
 SIGNED = [

@@ -14,6 +14,8 @@ _OF_A_SERVER = (
     *("base_url", "api_base", "api_key", "api_version", "extra_headers", "headers", "default_headers", "http_client"),
     *("client", "proxy", "ssl_verify", "stream", "stream_options", "max_response_bytes", "drop_params"),
     *("input_cost_per_token", "output_cost_per_token", "cache_read_input_token_cost"),
+    *("cache_creation_input_token_cost", "cache_creation_input_token_cost_above_1hr"),
+    "output_cost_per_reasoning_token",
 )
 LOADING = ("revision", "device", "dtype", "trust_remote_code", "max_batch_size")
 _REPLACED = (*SAMPLING, *_MORE_SAMPLING, *LOADING, "model", "seed", "n", "timeout", "request_timeout")
