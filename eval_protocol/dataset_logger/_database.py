@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from eval_protocol.dataset_logger import _migrations, _schema, _sql, _upstream
+from eval_protocol.dataset_logger._network_disks import warn_of_a_network_disk
 from eval_protocol.dataset_logger._sql import ELSEWHERE, Connection
 from eval_protocol.exceptions import StoreError
 
@@ -47,6 +48,7 @@ class Handle:
 def open_store(path: Path, *, writes: bool, migrates: bool = True) -> Connection:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
+    warn_of_a_network_disk(path)
     with ExitStack() as on_failure:
         db = on_failure.enter_context(closing(_sql.connect(path)))
         db.execute("PRAGMA synchronous = NORMAL")

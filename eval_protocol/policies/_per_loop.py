@@ -3,9 +3,10 @@
 import asyncio
 import atexit
 import contextlib
+import socket
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eval_protocol.policies._throttle import Throttle
 
@@ -15,6 +16,19 @@ if TYPE_CHECKING:
 # Under uvicorn's five seconds, so that a request is not written to a connection that the server is closing.
 _KEEP_ALIVE = 4.0
 _CONNECT_TIMEOUT = 10.0
+# The values of Anthropic's SDK. macOS calls the first TCP_KEEPALIVE.
+_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
+
+
+def _probing_socket(address: tuple[Any, ...]) -> socket.socket:
+    """A reply that is not streamed is silent for minutes, and a NAT forgets a silent connection."""
+    made = socket.socket(*address[:3])
+    with contextlib.suppress(OSError):  # Some systems name an option that they do not have.
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _PROBES.items():
+            if hasattr(socket, name):
+                made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 class LoopResources:
@@ -29,7 +43,7 @@ class LoopResources:
             import aiohttp
 
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_probing_socket),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
             )

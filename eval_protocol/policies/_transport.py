@@ -112,11 +112,13 @@ def _cause(error: Exception) -> str:
 def _proxy_from_environment(url: str) -> str | None:
     from urllib.request import getproxies, proxy_bypass
 
+    from eval_protocol._no_proxy import is_in_a_no_proxy_range
+
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]) or proxy_bypass(parts.hostname or ""):
         return None
-    return proxy
+    return None if is_in_a_no_proxy_range(parts.hostname or "") else proxy
 
 
 def _checked_proxy(proxy: str | None) -> str | None:
@@ -135,10 +137,18 @@ def _ssl_context(verify: object) -> ssl.SSLContext | bool:
     if verify is False or isinstance(verify, ssl.SSLContext):
         return verify
     if verify is True:
-        import certifi
+        verify = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    return _trusting(str(verify)) if verify else _trusting_the_system()
 
-        verify = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR") or certifi.where()
-    return _trusting(str(verify))
+
+@functools.cache
+def _trusting_the_system() -> ssl.SSLContext:
+    """A company's authority is in the system's store. certifi's are added, since some systems show OpenSSL none."""
+    import certifi
+
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
 
 
 # Connections are pooled by context, so policies that trust the same authorities must get the same object.

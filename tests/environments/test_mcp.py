@@ -1,6 +1,7 @@
 """AgentRolloutProcessor against real MCP servers."""
 
 import asyncio
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -133,6 +134,22 @@ async def test_a_missing_config_or_sdk_is_an_error_and_not_an_agent_without_tool
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(ConfigurationError, match="pip install mcp"):
         await ask(STDIO)
+
+
+async def test_a_result_of_over_a_mebibyte(ask, http, monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", "sesame-2")
+    row = await ask(http, calls(("picture", {}), ("picture", {"padding": 1_500_000})), "Seen.")
+    small, large = texts(row, "tool")
+    assert (large, row.get_answer()) == (small, "Seen.")
+
+
+async def test_a_server_without_initialize(ask):
+    server = {"command": sys.executable, "args": [NOTES.replace("notes_mcp", "newest_only_mcp")]}
+    if importlib.metadata.version("mcp").startswith("1."):
+        with pytest.raises(ConfigurationError, match=r"newer protocol.*mcp>=2"):
+            await ask(server)
+    else:
+        assert texts(await ask(server, calls(("total", {})), "Done."), "tool") == ["7"]
 
 
 @pytest.mark.real

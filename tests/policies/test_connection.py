@@ -1,5 +1,6 @@
 """Where requests go, with which key, and through what."""
 
+import socket
 import ssl
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import pytest
 from aiohttp import web
 
 from eval_protocol.exceptions import ConfigurationError, UnauthenticatedError, UnreachableError
-from eval_protocol.policies import create_policy
+from eval_protocol.policies import _transport, create_policy
+from eval_protocol.policies._per_loop import loop_resources
 from eval_protocol.policies._providers import PROVIDERS, find_address
 from tests.policies.asking import ask
 from tests.support.model_server import ModelServer, completion, failure
@@ -71,9 +73,12 @@ async def test_proxy_variables_and_the_proxy_parameter(model_server, dead_url, m
     monkeypatch.setenv("http_proxy", proxy.replace("http://", "user:password@"))
     assert (await ask(behind)).message.content == "3"
     assert model_server.headers[0]["proxy-authorization"].startswith("Basic ")
-    monkeypatch.setenv("no_proxy", "example.test, 127.0.0.1")
-    with pytest.raises(UnreachableError):
-        await ask(behind)
+    monkeypatch.setenv("no_proxy", "10.0.0.0/8")
+    assert (await ask(behind)).message.content == "3"
+    for direct in ("127.0.0.1", "127.0.0.0/8"):
+        monkeypatch.setenv("no_proxy", f"example.test, {direct}")
+        with pytest.raises(UnreachableError):
+            await ask(behind)
     assert (await ask(behind | {"proxy": proxy})).message.content == "3"
     with pytest.raises(ConfigurationError, match="SOCKS"):
         create_policy(behind | {"proxy": proxy.replace("http", "socks5")})
@@ -95,6 +100,27 @@ async def tls_server(tmp_path):
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
     yield {"model": "openai/x", "base_url": f"https://127.0.0.1:{runner.addresses[0][1]}/v1"}, str(certificate)
     await runner.cleanup()
+
+
+async def test_the_systems_authorities_are_trusted_beside_certifis(tls_server, monkeypatch, request):
+    params, certificate = tls_server
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(
+        ssl.SSLContext, "set_default_verify_paths", lambda self: self.load_verify_locations(certificate)
+    )
+    _transport._trusting_the_system.cache_clear()
+    request.addfinalizer(_transport._trusting_the_system.cache_clear)
+    assert (await ask(params)).message.content == "secure"
+    assert _transport._trusting_the_system().cert_store_stats()["x509_ca"] > 50
+
+
+async def test_a_silent_connection_is_kept_alive(model_server):
+    await ask(model_server.params())
+    (((protocol, _),),) = (await loop_resources()).session.connector._conns.values()
+    used = protocol.transport.get_extra_info("socket")
+    assert used.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    assert used.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 60
 
 
 async def test_a_private_authority_must_be_named(tls_server, monkeypatch):

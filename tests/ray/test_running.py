@@ -276,3 +276,34 @@ def test_a_failed_setup_stops_the_run_and_shows_no_key(on_ray):
         run_one(
             is_right, sums(3), None, on_ray(), rollout_processor=CannotStart(), completion_params=[{"api_key": KEY}]
         )
+
+
+def test_an_aborted_episode_keeps_the_turn_that_it_was_in(model_server, on_ray, tmp_path):
+    class Stalls:
+        def reset(self):
+            return "1+1?"
+
+        async def step(self, reply):
+            try:
+                (tmp_path / "first").touch(exist_ok=False)
+            except FileExistsError:
+                raise ConfigurationError("The licence has run out.") from None
+            await asyncio.sleep(60)
+
+    with pytest.raises(ConfigurationError, match="licence"):
+        run_one(is_right, sums(2), model_server, on_ray(), rollout_processor=EnvironmentRolloutProcessor(Stalls))
+
+    store = logger_for().store
+    rows = store.iter_rows(store.find_experiment("latest").experiment_id)
+    kept = [(row.get_outcome(), row.get_answer(), len(row.get_calls())) for row in rows]
+    assert kept == [("aborted", "2", 1)] * 2
+
+
+def test_workers_share_one_budget(model_server, on_ray):
+    priced = [model_server.params(input_cost_per_token=0, output_cost_per_token=0.05)]
+    settings = on_ray(max_cost=1, ray_workers=2)
+
+    result = run_one(is_right, sums(30), model_server, settings, completion_params=priced, max_concurrent_rollouts=2)
+
+    assert result.passed is False
+    assert 10 <= result.summary.scored == len(model_server.requests) <= 11

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import os
-import shlex
 import shutil
 import signal
 import socket
@@ -21,6 +20,7 @@ from typing import Any, ClassVar
 
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.environments._openenv._server import Server
+from eval_protocol.environments._program import split_command
 from eval_protocol.environments._workers import call_once
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
 
@@ -93,7 +93,7 @@ class CommandServer(LocalServer):
     def __init__(self, command: str | Sequence[Any], variables: Mapping[str, str], port: int | None = None) -> None:
         super().__init__()
         port = port or _free_port()
-        words = shlex.split(command) if isinstance(command, str) else command
+        words = split_command(command) if isinstance(command, str) else command
         self.url = f"http://{_HOST}:{port}"
         self._command = [str(word).replace("{port}", str(port)) for word in words]
         self._variables = {"GRADIO_ANALYTICS_ENABLED": "False", **os.environ, **variables, "PORT": str(port)}

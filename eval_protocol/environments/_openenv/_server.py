@@ -14,6 +14,8 @@ import aiohttp
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from eval_protocol._clock import waiting
+from eval_protocol._no_proxy import is_in_a_no_proxy_range
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.environments._workers import call_once, deadline
 from eval_protocol.exceptions import ConfigurationError, UnavailableError, UnreachableError
@@ -22,6 +24,8 @@ from eval_protocol.exceptions import ConfigurationError, UnavailableError, Unrea
 LARGEST_REPLY = 256 * 2**20
 _LARGE_REPLY = 2**20
 _NO_SUCH_SOCKET = (400, 403, 404, 405, 426)
+_STILL_WAKING = (502, 503, 504)
+_WAKING_POLL_SECONDS = 2.0
 
 
 def space_subdomain(repo_id: str) -> str:
@@ -33,6 +37,10 @@ def space_subdomain(repo_id: str) -> str:
 def space_url(repo_id: str) -> str:
     template = os.environ.get("EP_HUB_SPACE_URL") or "https://{subdomain}.hf.space"
     return template.replace("{subdomain}", space_subdomain(repo_id))
+
+
+def is_space(url: str) -> bool:
+    return (urlsplit(url).hostname or "").endswith(".hf.space")
 
 
 def http_url(address: str) -> str:
@@ -68,7 +76,31 @@ class Server:
         self._headers = dict(headers or {})
         redact({"headers": self._headers})
         self._is_local = _is_loopback(urlsplit(self.url).hostname or "")
+        self._may_use_proxy = not (self._is_local or is_in_a_no_proxy_range(urlsplit(self.url).hostname or ""))
         self._description: asyncio.Task[Description] | None = None
+        self._waking: asyncio.Task[bool] | None = None
+
+    async def wake(self, seconds: float) -> None:
+        """A sleeping Space takes up to minutes to start. It is waited for once, however many episodes need it."""
+        self._waking = self._waking or asyncio.create_task(self._poll(seconds))
+        with waiting():
+            if await asyncio.shield(self._waking):
+                return
+        raise UnreachableError(
+            f"{self.name} did not wake in {seconds:g} s. See that the Space runs, or raise startup_timeout_s.",
+            permanent=True,
+        )
+
+    async def _poll(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds), self.http() as http:
+                while (await self.request(http, "GET", "/health"))[0] in _STILL_WAKING:
+                    await asyncio.sleep(_WAKING_POLL_SECONDS)
+        except TimeoutError:
+            return False
+        except (ConfigurationError, UnavailableError):
+            pass  # It is not asleep. The episode's own request reports what is wrong.
+        return True
 
     async def describe(self) -> Description:
         """Asked once, however many episodes want to know. A failure is not remembered."""
@@ -100,7 +132,7 @@ class Server:
 
     def http(self) -> aiohttp.ClientSession:
         unlimited = aiohttp.ClientTimeout()
-        return aiohttp.ClientSession(headers=self._headers, timeout=unlimited, trust_env=not self._is_local)
+        return aiohttp.ClientSession(headers=self._headers, timeout=unlimited, trust_env=self._may_use_proxy)
 
     async def request(self, http: aiohttp.ClientSession, method: str, path: str, body: Any = None) -> tuple[int, bytes]:
         try:
@@ -123,7 +155,7 @@ class Server:
             return await connect(
                 "ws" + self._address("/ws").removeprefix("http"),
                 additional_headers=self._headers,
-                proxy=None if self._is_local else True,
+                proxy=self._may_use_proxy or None,
                 compression=None if self._is_local else "deflate",
                 max_size=LARGEST_REPLY,
                 open_timeout=None,

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -13,9 +12,9 @@ from typing import Any
 from eval_protocol.environments._openenv import _launch
 from eval_protocol.environments._openenv._clients import build_client, open_client
 from eval_protocol.environments._openenv._pool import ServerPool
-from eval_protocol.environments._openenv._server import Server, http_url, space_subdomain, space_url
+from eval_protocol.environments._openenv._server import Server, http_url, is_space, space_subdomain, space_url
 from eval_protocol.environments._openenv._wire import open_session
-from eval_protocol.environments._program import Program
+from eval_protocol.environments._program import Program, split_command
 from eval_protocol.environments._seeds import row_number
 from eval_protocol.environments._session import Session
 from eval_protocol.environments._workers import Worker, deadline
@@ -103,7 +102,7 @@ class Source:
 
     def _command_words(self) -> list[str]:
         command = self.env_command or ()
-        return shlex.split(command) if isinstance(command, str) else list(map(str, command))
+        return split_command(command) if isinstance(command, str) else list(map(str, command))
 
     def url(self) -> str | None:
         """The address of a server that is already running."""
@@ -158,6 +157,8 @@ class Connector:
                 task = source.task(row)
                 url = await self.pool.acquire(task)
                 afterwards.callback(self.pool.release, task)
+            if source.kind == "hub_repo_id" or is_space(url):
+                await self._server_at(url, source.default_headers).wake(source.startup_timeout_s)
             if source.env_client_cls is None:
                 return await open_session(self._server_at(url, source.default_headers))
             factory = partial(

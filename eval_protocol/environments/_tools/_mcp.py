@@ -1,6 +1,7 @@
 """MCP servers as tools, through the official SDK, version 1 or 2. Each episode has connections of its own."""
 
 import asyncio
+import inspect
 import sys
 import tempfile
 from collections.abc import Awaitable
@@ -20,6 +21,9 @@ _SHORTEST_START_SECONDS = 60
 _LOG_TAIL = 1000
 # JSON-RPC's "invalid params": the server is well, and the call was wrong.
 _INVALID_PARAMS = -32602
+_METHOD_NOT_FOUND, _UNSUPPORTED_VERSION = -32601, -32022
+# Version 2 of the SDK stops at 1 MiB, which is less than a screenshot.
+_LARGEST_EVENT = 256 * 2**20
 
 
 async def connect_servers(config_path: str, closing: AsyncExitStack, timeout: float | None) -> list[Tool]:
@@ -33,6 +37,10 @@ async def connect_servers(config_path: str, closing: AsyncExitStack, timeout: fl
     limit = timeout and max(timeout, _SHORTEST_START_SECONDS)
     async with deadline(limit, "Connecting to the MCP servers", "tool_timeout_s"):
         return [tool for connection in connections for tool in await connection.tools()]
+
+
+def _code_of(error: BaseException | None) -> object:
+    return getattr(getattr(error, "error", None), "code", None)
 
 
 class _Connection:
@@ -53,10 +61,25 @@ class _Connection:
         async with AsyncExitStack() as stack:
             read, write, *_ = await self._open_streams(stack)
             session = await stack.enter_async_context(self._sdk.ClientSession(read, write))
-            await session.initialize()
+            await self._greet(session)
             self._session = session
             self._ready.set()
             await self._finished.wait()
+
+    async def _greet(self, session: Any) -> None:
+        """From protocol 2026-07-28 there is no `initialize`. It goes first, as `discover` is new to most servers."""
+        try:
+            await session.initialize()
+        except Exception as error:
+            code = _code_of(error)
+            if code in (_METHOD_NOT_FOUND, _UNSUPPORTED_VERSION) and hasattr(session, "discover"):
+                await session.discover()
+            elif code == _UNSUPPORTED_VERSION:
+                raise ConfigurationError(
+                    f"{self._name} speaks a newer protocol than the installed SDK. Run `pip install 'mcp>=2'`."
+                ) from None
+            else:
+                raise
 
     async def _open_streams(self, stack: AsyncExitStack) -> Any:
         server = self._server
@@ -76,7 +99,9 @@ class _Connection:
             httpx.AsyncClient, headers=server.headers, timeout=None, follow_redirects=True, event_hooks=hooks
         )
         await stack.enter_async_context(client)
-        return await stack.enter_async_context(transport.streamable_http_client(server.url, http_client=client))
+        connect = transport.streamable_http_client
+        limit = {name: _LARGEST_EVENT for name in inspect.signature(connect).parameters if name == "max_sse_event_size"}
+        return await stack.enter_async_context(connect(server.url, http_client=client, **limit))
 
     async def _note_status(self, response: Any) -> None:
         if response.request.method == "POST":
@@ -114,7 +139,7 @@ class _Connection:
             )
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if is_call and getattr(getattr(error, "error", None), "code", None) == _INVALID_PARAMS:
+        if is_call and _code_of(error) == _INVALID_PARAMS:
             return {"content": [{"type": "text", "text": str(error)}], "isError": True}
         raise self._failure(error)
 

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from eval_protocol import exceptions
+from eval_protocol._collector import fewer_collections
 from eval_protocol._engine import (
     PYTEST_OUTCOMES,
     Engine,
@@ -24,7 +25,7 @@ from eval_protocol._engine import (
 )
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.dataset_logger import DatasetLogger
-from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
+from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, StoreError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.policies import Allowance, Meter, Refusal
 from eval_protocol.rollouts import ExceptionHandlerConfig, deserves_retry
@@ -55,7 +56,8 @@ class Worker:
         surroundings.adopt()
         session = Session(hub, name)
         warnings.showwarning = lambda message, *_, **__: session.send(Notice(scrub(str(message))))
-        return session.serve(surroundings, work)
+        with fewer_collections():
+            return session.serve(surroundings, work)
 
 
 class Session(DatasetLogger):
@@ -171,7 +173,8 @@ class Session(DatasetLogger):
         except (Exception, asyncio.CancelledError) as error:
             if being_cancelled():
                 raise
-            job.fail(error)
+            if not isinstance(error, ConfigurationError | StoreError):  # These abort the row, with the run.
+                job.fail(error)
             return _failure(error, self._evaluation.exception_handler_config or ExceptionHandlerConfig())
         finally:
             self._calls_sent.pop(rollout_id, None)

@@ -34,8 +34,8 @@ def variable(name: str) -> str:
 
 
 @server.tool()
-def picture():
-    return Image(data=b"\x89PNG not really", format="png")
+def picture(padding: int = 0):
+    return Image(data=b"\x89PNG not really" + bytes(padding), format="png")
 
 
 @server.tool()
