@@ -42,8 +42,8 @@ def reason_for_stopping(meter: Meter, evaluation: Evaluation) -> str | None:
 
 
 def spending_text(meter: Meter) -> str | None:
-    if (limit := meter.allowance.max_cost) is not None:
-        return f"{cost_text(meter.allowance.spent)} of ${limit:g}"
+    if meter.allowance.max_cost is not None:
+        return f"{cost_text(meter.allowance.spent)} of {meter.allowance.budget_text}"
     return f"{'at least ' * bool(meter.unpriced)}{cost_text(meter.spent)}" if meter.spent else None
 
 

@@ -65,7 +65,7 @@ def test_a_run_that_just_fits_passes(model_server):
     result = run(is_right, model_server, Settings(max_cost=1.2), passed_threshold=1)
 
     assert result.passed
-    assert result.notes == ["Spent so far: $1.20 of $1.2."]
+    assert result.notes == ["Spent so far: $1.20 of $1.20."]
 
 
 def swallowing_scorer(judge):
@@ -95,6 +95,8 @@ def test_a_re_score_stops_and_is_resumed_without_the_policy(model_server):
 
     assert_stopped_with_no_wrong_score(run(scorer, model_server, again, **ONE_AT_A_TIME))
     assert len(model_server.requests) == 12 + 3
+    assert_whole(run(scorer, model_server, Settings(resume=True), **ONE_AT_A_TIME))
+    assert len(model_server.requests) == 12 + 12
 
 
 def test_a_tool_that_swallows_the_refusal_gives_no_score(model_server):
@@ -226,7 +228,7 @@ def test_the_tests_of_a_pytest_command_share_the_budget(model_server, project):
     done = project.runpytest_inprocess("--ep-max-cost", "0.4")
 
     done.assert_outcomes(passed=1, failed=1)
-    assert "The budget of $0.4 (--ep-max-cost) is spent" in done.stdout.str()
+    assert "The budget of $0.40 (--ep-max-cost) is spent" in done.stdout.str()
     assert len(model_server.requests) == 4
 
 
@@ -243,7 +245,7 @@ def test_bad_flags(project, flags, message):
     assert message in project.runpytest_inprocess("-p", "xdist.plugin", *flags).stderr.str()
 
 
-@pytest.mark.parametrize(("limit", "shown"), [(None, "   $0.3000   "), (5, "   $0.3000 of $5   ")])
+@pytest.mark.parametrize(("limit", "shown"), [(None, "   $0.3000   "), (5, "   $0.3000 of $5.00   ")])
 def test_the_progress_line_shows_spending(model_server, monkeypatch, settings, limit, shown):
     class Watching(Observer):
         def started(self, tracks):

@@ -23,6 +23,8 @@ _REFUSALS_BEFORE_CANCELLING = 100
 # Sums of floats fall just short: ten calls at $0.10 have spent $1.
 _ROUNDING = 1e-9
 _PRICE_ADVICE = "Add input_cost_per_token and output_cost_per_token to its parameters, as 0 if it is free."
+# Not a meter's own, since the configs and settings that hold one can be copied.
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Allowance:
     def is_spent(self) -> bool:
         return self.max_cost is not None and self.spent >= self.max_cost * (1 - _ROUNDING)
 
+    @property
+    def budget_text(self) -> str:
+        limit = self.max_cost or 0
+        return f"${limit:,.2f}" if round(limit, 2) == limit else f"${limit:g}"
+
     def pace_of(self, params: CompletionParams) -> Pace | None:
         """Providers set their limits for each model, whatever its role here."""
         if not (self.rpm or self.tpm):
@@ -61,15 +68,14 @@ class Meter:
         self.calls = self.unpriced = 0
         self.stopped: Refusal | None = None
         """Set once a row has been held back."""
-        self.on_charge: Callable[[float | None, str | None], None] = lambda dollars, model: None
+        self.on_charge: Callable[[float | None, str | None], None] | None = None
         self._closed: Refusal | None = None
         self._held: Counter[str | None] = Counter()
-        self._lock = threading.Lock()
 
     def refusal(self) -> Refusal | None:
         """Why the next call would be refused."""
         if self._closed is None and self.allowance.is_spent:
-            self._closed = Refusal(f"The budget of ${self.allowance.max_cost:g} (--ep-max-cost) is spent.")
+            self._closed = Refusal(f"The budget of {self.allowance.budget_text} (--ep-max-cost) is spent.")
         return self._closed
 
     def close(self, refusal: Refusal) -> None:
@@ -82,7 +88,7 @@ class Meter:
     def hold(self, rows: Iterable[EvaluationRow], refusal: Refusal) -> int:
         """These rows must not be scored. Gives the most times that this has been said of one of them."""
         ids = {row.execution_metadata.rollout_id for row in rows}
-        with self._lock:
+        with _lock:
             self.close(refusal)
             self.stopped = self._closed
             self._held.update(ids)
@@ -118,7 +124,7 @@ class Meter:
                     await asyncio.sleep(min(left, _LONGEST_NAP))
 
     def charge(self, dollars: float | None, model: str | None) -> None:
-        with self._lock:
+        with _lock:
             self.calls += 1
             self.unpriced += dollars is None
             self.spent += dollars or 0
@@ -126,7 +132,8 @@ class Meter:
         if dollars is None and self.allowance.max_cost is not None:
             problem = f"--ep-max-cost cannot be kept: a reply of {model} came without the usage or price to cost it."
             self.close(Refusal(problem, is_misuse=True))
-        self.on_charge(dollars, model)
+        if self.on_charge:
+            self.on_charge(dollars, model)
 
     def charge_own_client(self, row: EvaluationRow) -> None:
         """A processor that calls a model by itself is charged what it notes, and can be stopped only between rows."""

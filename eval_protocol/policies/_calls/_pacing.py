@@ -11,6 +11,7 @@ from eval_protocol.models import Message
 
 _CHARACTERS_PER_TOKEN = 4
 _WEIGHT_OF_THE_LATEST = 0.2
+_lock = threading.Lock()
 
 
 class Queue:
@@ -18,13 +19,12 @@ class Queue:
 
     def __init__(self, per_minute: float) -> None:
         self._seconds_each = 60 / per_minute
-        self._lock = threading.Lock()
         self._free_at = 0.0
         self._corrections = 0.0
 
     def join(self, units: float) -> float:
         """A place, for `seconds_until`."""
-        with self._lock:
+        with _lock:
             due = max(self._free_at, time.monotonic())
             self._free_at = due + units * self._seconds_each
             return due - self._corrections
@@ -34,7 +34,7 @@ class Queue:
 
     def correct(self, units: float) -> None:
         """One that has passed took this many more than it said, or fewer. Everyone who waits moves with it."""
-        with self._lock:
+        with _lock:
             self._free_at += units * self._seconds_each
             self._corrections += units * self._seconds_each
 
