@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from eval_protocol.rollouts import (
         AgentRolloutProcessor,
         EnvironmentRolloutProcessor,
+        ExternalAgentProcessor,
         NoOpRolloutProcessor,
         OpenEnvRolloutProcessor,
+        SimulatedUser,
         SingleTurnRolloutProcessor,
     )
     from eval_protocol.runner import run_evaluation
@@ -30,12 +32,14 @@ __all__ = [
     "EnvironmentRolloutProcessor",
     "EvaluateResult",
     "EvaluationRow",
+    "ExternalAgentProcessor",
     "InlineDataLoader",
     "InputMetadata",
     "Message",
     "MetricResult",
     "NoOpRolloutProcessor",
     "OpenEnvRolloutProcessor",
+    "SimulatedUser",
     "SingleTurnRolloutProcessor",
     "Status",
     "assistant_to_ground_truth",

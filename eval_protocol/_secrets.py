@@ -57,6 +57,10 @@ def remember(secret: str) -> None:
         _known = _known | fresh
 
 
+def is_remembered(value: str) -> bool:
+    return value in _known
+
+
 def scrub(text: str) -> str:
     """`text` without any remembered secret, and without the credentials of its URLs."""
     for secret in sorted(_known, key=len, reverse=True):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         ToolEnvironment as ToolEnvironment,
         read_servers as read_servers,
     )
+    from eval_protocol.environments._workers import Worker as Worker
 
 __all__ = ["Environment", "Opening", "Step", "image_part", "trim_history"]
 

@@ -24,23 +24,35 @@ from eval_protocol.rollouts._retry import (
 from eval_protocol.rollouts._single_turn import SingleTurnRolloutProcessor
 
 if TYPE_CHECKING:
+    from eval_protocol._endpoint import Endpoint
     from eval_protocol.rollouts._agent import AgentRolloutProcessor
     from eval_protocol.rollouts._custom import EnvironmentRolloutProcessor
+    from eval_protocol.rollouts._external import (
+        ExternalAgentProcessor,
+        LangGraphRolloutProcessor,
+        PydanticAgentRolloutProcessor,
+    )
     from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor, reconfigured as reconfigured
+    from eval_protocol.rollouts._user import SimulatedUser
 
 __all__ = [
     "AgentRolloutProcessor",
     "BackoffConfig",
+    "Endpoint",
     "EnvironmentRolloutProcessor",
     "EpisodeProcessor",
     "ExceptionHandlerConfig",
+    "ExternalAgentProcessor",
+    "LangGraphRolloutProcessor",
     "NoOpRolloutProcessor",
     "NoOpRolloutResultPostProcessor",
     "OpenEnvRolloutProcessor",
     "ProcessorDescription",
+    "PydanticAgentRolloutProcessor",
     "RolloutProcessor",
     "RolloutProcessorConfig",
     "RolloutResultPostProcessor",
+    "SimulatedUser",
     "SingleTurnRolloutProcessor",
     "get_default_exception_handler_config",
 ]

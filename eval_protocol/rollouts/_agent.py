@@ -10,6 +10,7 @@ from eval_protocol.rollouts._description import ProcessorDescription, prompt_of,
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._final_state import FinalState, checked_final_state
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
+from eval_protocol.rollouts._user import SimulatedUser, WithUser, checked_user
 
 _TOOL_TIMEOUT = 120.0
 _Functions = Sequence[Callable[..., Any]]
@@ -21,11 +22,13 @@ class AgentRolloutProcessor(EpisodeProcessor):
     For tools that keep state, pass a function from the row to a list of them: it is called once an episode.
     The calls of one reply run at the same time. `images=True` shows the model the pictures that tools return.
     `final_state(row, tools)` is called when the episode ends, and what it returns is `row.get_final_state()`.
+    A `user` answers each reply that calls no tool.
     """
 
     # For subclasses in existing eval files, which had no constructor to call.
     _functions = FunctionTools(())
     _images = False
+    _user: SimulatedUser | None = None
     _timeout: float | None = _TOOL_TIMEOUT
     _notices = Notices()
 
@@ -38,7 +41,9 @@ class AgentRolloutProcessor(EpisodeProcessor):
         max_episode_seconds: float | None = None,
         tool_timeout_s: float | None = _TOOL_TIMEOUT,
         final_state: FinalState | None = None,
+        user: SimulatedUser | None = None,
     ) -> None:
+        self._user = checked_user(user)
         self._final_state = checked_final_state(final_state)
         self._functions = FunctionTools(tools)
         self._images = images
@@ -47,13 +52,16 @@ class AgentRolloutProcessor(EpisodeProcessor):
         self._notices = Notices()
 
     def describe_rollouts(self) -> ProcessorDescription:
-        description = with_settings(super().describe_rollouts(), tools=self._functions.given, images=self._images)
-        return replace(description, task=prompt_of, reads_row=callable(self._functions.given))
+        description = with_settings(
+            super().describe_rollouts(), tools=self._functions.given, images=self._images, user=self._user
+        )
+        return replace(description, task=prompt_of, reads_row=callable(self._functions.given) or self._user is not None)
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
-        return ToolEnvironment(
+        tools = ToolEnvironment(
             self._functions, config.mcp_config_path, self._notices, self._timeout, images=self._images
         )
+        return WithUser(tools, self._user, config) if self._user else tools
 
     def cleanup(self) -> None:
         self._notices = Notices()

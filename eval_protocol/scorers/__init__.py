@@ -4,6 +4,7 @@ A wrong or empty answer scores 0. What is not the model's fault never does: an u
 DatasetError, and a scorer that cannot decide marks its result invalid. Either way the row is unscored.
 """
 
+from eval_protocol.scorers._all_of import all_of
 from eval_protocol.scorers._choice import multiple_choice
 from eval_protocol.scorers._code import code_tests
 from eval_protocol.scorers._environment import environment_return, environment_win
@@ -16,6 +17,7 @@ from eval_protocol.scorers._tool_calls import tool_calls
 from eval_protocol.scorers._weighted import weighted
 
 __all__ = [
+    "all_of",
     "code_tests",
     "environment_return",
     "environment_win",

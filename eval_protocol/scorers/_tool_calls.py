@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from eval_protocol.models import EvaluateResult, EvaluationRow
+from eval_protocol.models import EvaluateResult, EvaluationRow, Message
 from eval_protocol.scorers._reading import is_missing, quoted, right, strict_json, unusable, wrong
 
 _SHAPE = 'is not a list of tool names or of {"name": ..., "arguments": {...}}'
@@ -25,14 +25,20 @@ class _Call:
 
 
 def tool_calls(
-    row: EvaluationRow, expected: Any = None, *, ordered: bool = False, allow_extra: bool = False
+    row: EvaluationRow,
+    expected: Any = None,
+    *,
+    ordered: bool = False,
+    allow_extra: bool = False,
+    whole_conversation: bool = False,
 ) -> EvaluateResult:
     """1 when the calls since the last user message are the expected ones, which default to the ground truth.
 
     Each is a tool's name, or {"name": ..., "arguments": {...}} to check the arguments too. [] expects no call.
+    With `whole_conversation`, every call of the episode counts, a sub-agent's too.
     """
     wanted = _expected_calls(row.ground_truth if expected is None else expected)
-    replies = reversed(list(takewhile(lambda message: message.role != "user", reversed(row.messages))))
+    replies = _all_replies(row) if whole_conversation else _since_the_user(row)
     made = []
     for function in (call.function for message in replies for call in message.tool_calls or ()):
         if (arguments := _object(function.arguments)) is not None:
@@ -47,6 +53,16 @@ def tool_calls(
     if len(made) > len(wanted) and not allow_extra:
         return wrong(f"Expected {len(wanted)} of the {len(made)} calls: {shown}")
     return right(f"Called {shown}")
+
+
+def _since_the_user(row: EvaluationRow) -> list[Message]:
+    return list(takewhile(lambda message: message.role != "user", reversed(row.messages)))[::-1]
+
+
+def _all_replies(row: EvaluationRow) -> list[Message]:
+    """The messages lack what an agent has compacted away, and may hold examples that the model did not write."""
+    replies = [call.reply for call in row.execution_metadata.calls or () if call.is_played]
+    return [reply for reply in replies if isinstance(reply, Message)] or row.messages
 
 
 def _first_missing(wanted: list[_Call], made: list[_Call], ordered: bool) -> _Call | None:

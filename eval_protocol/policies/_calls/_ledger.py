@@ -144,10 +144,10 @@ class Ledger:
             row.execution_metadata.calls = self._calls
             played = {index: self._calls[index] for index in self._own if self._calls[index].is_played}
             if played:
-                _settle(row, played)
+                _settle(row, played, self._ids_of)
 
 
-def _settle(row: EvaluationRow, played: dict[int, CallDelta]) -> None:
+def _settle(row: EvaluationRow, played: dict[int, CallDelta], ids_of: Callable[[int | None], list[int]]) -> None:
     """What a processor has noted itself stands, unless the calls show that it left some out."""
     execution, calls = row.execution_metadata, list(played.values())
     execution.truncated = execution.truncated or any(call.finish_reason == "length" for call in calls)
@@ -164,7 +164,7 @@ def _settle(row: EvaluationRow, played: dict[int, CallDelta]) -> None:
     if usage and spent > noted:
         execution.usage = usage.model_copy()
     execution.token_error = execution.token_error or next(filter(None, (call.token_error for call in calls)), None)
-    turns = _turns(played)
+    turns = _turns(played, ids_of)
     if turns and several_models:
         execution.token_error = (
             "calls to several models have the role policy. Give config.policy_factory a role for the others."
@@ -173,12 +173,15 @@ def _settle(row: EvaluationRow, played: dict[int, CallDelta]) -> None:
         execution.tokens = turns
 
 
-def _turns(played: dict[int, CallDelta]) -> list[TokenDelta]:
+def _turns(played: dict[int, CallDelta], ids_of: Callable[[int | None], list[int]]) -> list[TokenDelta]:
     places: dict[int | None, int] = {}
     turns: list[TokenDelta] = []
     for index, call in played.items():
         if isinstance(delta := call.tokens, TokenDelta):
             follows = places.get(call.shares)
+            if follows is None and delta.reused:  # It shares ids with a call whose reply was never delivered.
+                prompt = ids_of(call.shares)[: delta.reused] + delta.new_prompt_ids
+                delta = delta.model_copy(update={"reused": 0, "new_prompt_ids": prompt})
             turns.append(delta.model_copy(update={"follows": None if follows == len(turns) - 1 else follows}))
             places[index] = len(turns) - 1
     return turns

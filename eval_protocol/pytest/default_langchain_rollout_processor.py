@@ -1,0 +1,3 @@
+from eval_protocol.rollouts import LangGraphRolloutProcessor
+
+__all__ = ["LangGraphRolloutProcessor"]

@@ -1,0 +1,3 @@
+from eval_protocol.rollouts import PydanticAgentRolloutProcessor
+
+__all__ = ["PydanticAgentRolloutProcessor"]
