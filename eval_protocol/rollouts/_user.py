@@ -36,7 +36,7 @@ class SimulatedUser:
     persona: _Text = None
     goal: _Text = None
     script: Sequence[str] | Callable[[EvaluationRow], Sequence[str]] | None = None
-    instructions: str = _INSTRUCTIONS
+    instructions: str | None = None
     max_turns: int | None = None
 
     def __post_init__(self) -> None:
@@ -133,7 +133,12 @@ def _brief(user: SimulatedUser, row: EvaluationRow) -> str:
     persona, goal = _field(user.persona, "persona", row), _field(user.goal, "goal", row)
     if not goal:
         raise DatasetError("The simulated user has no goal. Add a goal column to the dataset, or pass goal=.")
-    parts = [user.instructions, persona and f"Who you are: {persona}", f"Your goal: {goal}", _HOW_TO_END]
+    parts = [
+        user.instructions or _INSTRUCTIONS,
+        persona and f"Who you are: {persona}",
+        f"Your goal: {goal}",
+        _HOW_TO_END,
+    ]
     return "\n\n".join(filter(None, parts))
 
 
