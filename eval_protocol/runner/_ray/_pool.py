@@ -114,7 +114,9 @@ class Pool:
             if seat := next((seat for seat in self._seats.values() if number in seat.requests), None):
                 self._channel.send(seat.name, Recall(number))
                 await asyncio.wait([reply], timeout=_SECONDS_TO_RECALL)
-            return reply.result().row if reply.done() and reply.exception() is None else None
+            # One that was refused a call may look finished, and nobody is left to abort it.
+            is_sound = reply.done() and reply.exception() is None and reply.result().refusal is None
+            return reply.result().row if is_sound else None
         finally:
             reply.cancel()
 
