@@ -32,6 +32,10 @@ def error_status(error: BaseException, prefix: str = "") -> Status:
     return Status.rollout_error(prefix + describe(error), info)
 
 
+def is_from_user_code(error: BaseException) -> bool:
+    return any(is_user_code(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
 def user_traceback(error: BaseException) -> str:
     """The traceback from the user's first frame on. Only an error with no such frame shows ours."""
     entry = error.__traceback__

@@ -1,5 +1,7 @@
 """What the engine is fed: rows, each in the lane that says who plays it and where it goes."""
 
+import copy
+import operator
 from collections.abc import Awaitable, Callable
 
 from eval_protocol._engine._breaker import Breaker
@@ -7,10 +9,17 @@ from eval_protocol._engine._cache import ReplyCache
 from eval_protocol._engine._failures import error_status
 from eval_protocol._secrets import scrub
 from eval_protocol.dataset_logger import DatasetLogger
-from eval_protocol.models import CompletionParams, EvaluationRow
+from eval_protocol.exceptions import EvalProtocolError
+from eval_protocol.models import CompletionParams, EvaluationRow, mend, own_copy
 from eval_protocol.policies import Meter, Policy
 
 OwnPolicies = Callable[[EvaluationRow, CompletionParams], Policy]
+_IDS = ("invocation_id", "experiment_id", "rollout_id", "run_id", "row_index", "run_index", "training")
+_ids_of = operator.attrgetter(*_IDS)
+
+
+class UnreadableRowError(EvalProtocolError):
+    pass
 
 
 class Lane:
@@ -23,6 +32,8 @@ class Lane:
         """Takes the policy's turns in place of the model that the parameters name. Other roles keep theirs."""
         self.cache: ReplyCache | None = None
         self.breaker: Breaker | None = None
+        self.first_error: BaseException | None = None
+        """The first that user code raised for one of its rows, with its frames, for a debugger."""
         self.meter: Meter | None = None
 
     def count(self, row: EvaluationRow) -> None:
@@ -38,6 +49,7 @@ class Job:
         self.fresh = fresh or (lambda: row)
         self.error: BaseException | None = None
         self.attempts = 0
+        self._ids, self._row_id = _ids_of(row.execution_metadata), row.input_metadata.row_id
         self.first_attempt: Awaitable[EvaluationRow] | None = None
 
     @property
@@ -49,6 +61,13 @@ class Job:
         metadata = self.row.eval_metadata
         return metadata is None or metadata.status is None or metadata.status.is_running()
 
+    def restore_ids(self) -> None:
+        """User code may have put new metadata on the row, which would take it out of its run."""
+        if _ids_of(execution := self.row.execution_metadata) != self._ids:
+            vars(execution).update(zip(_IDS, self._ids, strict=True))
+        if self.row.input_metadata.row_id is None:
+            self.row.input_metadata.row_id = self._row_id
+
     def replaces(self, failed: EvaluationRow) -> "Job":
         """The calls of a failed attempt were paid for, so they stay on the row."""
         if calls := failed.execution_metadata.calls:
@@ -57,6 +76,7 @@ class Job:
 
     def fail(self, error: BaseException) -> None:
         self.error = error
+        mend(self.row)
         status = self.row.rollout_status
         if status.is_error():
             status.message = scrub(status.message)
@@ -65,9 +85,18 @@ class Job:
 
 
 def keep_identity(returned: EvaluationRow, given: EvaluationRow) -> EvaluationRow:
-    """User code may hand back a row that it built anew. It takes the place of the one that it was given."""
+    """User code may hand back a row that it built anew. It takes the place of the one that it was given.
+
+    Either way it is checked, and raises if a part cannot be read. Even then, `given` can be stored.
+    """
+    fault = mend(given)
     if returned is not given:
-        for name in ("invocation_id", "experiment_id", "rollout_id", "run_id", "row_index", "run_index", "training"):
+        returned = returned.model_copy()  # It may be handed back for other rows too.
+        fault = mend(returned)
+        returned.messages = list(returned.messages)
+        for name in ("execution_metadata", "input_metadata", "eval_metadata"):
+            setattr(returned, name, copy.copy(getattr(returned, name)))
+        for name in _IDS:
             setattr(returned.execution_metadata, name, getattr(given.execution_metadata, name))
         for name in given.execution_metadata.model_fields_set - returned.execution_metadata.model_fields_set:
             setattr(returned.execution_metadata, name, getattr(given.execution_metadata, name))
@@ -77,4 +106,8 @@ def keep_identity(returned: EvaluationRow, given: EvaluationRow) -> EvaluationRo
         returned.pid = given.pid
         if returned.rollout_status.is_running():
             returned.rollout_status = given.rollout_status
+    if returned.evaluation_result is not None:
+        returned.evaluation_result = own_copy(returned.evaluation_result)
+    if fault:
+        raise UnreadableRowError(f"The row was given a value that does not fit. {fault}", permanent=True)
     return returned

@@ -7,11 +7,14 @@ loops last as long as the process, so a client that user code keeps between eval
 import asyncio
 import atexit
 import contextlib
+import inspect
 import os
 import threading
-from collections.abc import Coroutine, Iterator
+import traceback
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
+from eval_protocol._user_code import is_user_code
 from eval_protocol.exceptions import ConfigurationError
 
 _T = TypeVar("_T")
@@ -74,13 +77,36 @@ def run_blocking(work: Coroutine[Any, Any, _T], idle_loop: asyncio.AbstractEvent
     with _outer_loop_paused(), contextlib.nullcontext(idle_loop) if idle_loop else _this_threads_loop() as loop:
         task = loop.create_task(work)
         try:
-            return loop.run_until_complete(task)
+            while True:
+                try:
+                    return loop.run_until_complete(task)
+                except SystemExit as leaving:
+                    if task.done() or not _ended_a_users_task(leaving):
+                        raise
         finally:
             if not task.done():
                 task.cancel()
                 loop.run_until_complete(asyncio.wait([task]))
             if not task.cancelled():
                 task.exception()
+
+
+def _ended_a_users_task(leaving: SystemExit) -> bool:
+    """asyncio has put it on that task too, whose waiter reports it. To exit here with 0 would pass for success."""
+    codes = (frame.f_code for frame, _ in traceback.walk_tb(leaving.__traceback__))
+    return any(code.co_flags & inspect.CO_COROUTINE and is_user_code(code.co_filename) for code in codes)
+
+
+def outside_the_loop(function: Callable[[], _T]) -> _T:
+    """Call plain code from a coroutine as a plain test would be called, so that it may use `asyncio.run`."""
+    with contextlib.ExitStack() as paused:
+        with contextlib.suppress(ConfigurationError):  # Then only code that starts a loop fails.
+            paused.enter_context(_outer_loop_paused())
+        value = function()
+        if isinstance(value, asyncio.Future) and not value.get_loop().is_running():
+            # Such as the result of asyncio.gather, which found no running loop and took the thread's own.
+            value.get_loop().run_until_complete(asyncio.wait([value]))
+        return value
 
 
 @contextlib.contextmanager

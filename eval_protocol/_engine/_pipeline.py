@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Iterator, Sequence
 
 from eval_protocol._engine._attempts import Attempts
-from eval_protocol._engine._before_scoring import undo_scoring
 from eval_protocol._engine._caller import Caller
+from eval_protocol._engine._failures import is_from_user_code
 from eval_protocol._engine._jobs import Job, Lane
 from eval_protocol._engine._scoring import Scorer
 from eval_protocol._engine._tasks import all_or_none, cancel
 from eval_protocol._spec import Evaluation
-from eval_protocol.models import EvaluationRow, Status
+from eval_protocol.models import EvaluationRow, Inputs, Status, mend, undo_scoring
 from eval_protocol.policies import Backends, CallScope, Ledger, Replies
 from eval_protocol.rollouts import description_of
 
@@ -74,8 +74,14 @@ class Pipeline:
 
     async def play(self, job: Job) -> None:
         self._open[job] = None
+        inputs = Inputs(job.fresh() if job.first_attempt else job.row) if self._plays else None
         await self.attempts.until_done(job)
+        job.restore_ids()
         row, breaker = job.row, job.lane.breaker
+        if inputs:
+            inputs.note_on(row)
+        if job.error and job.lane.first_error is None and is_from_user_code(job.error):
+            job.lane.first_error = job.error
         if self._meter.holds(row):
             row.rollout_status = Status.aborted(_OUT_OF_BUDGET)
             _log_ended(job)
@@ -118,6 +124,8 @@ class Pipeline:
                 rows = await self._scorer.score([job.row for job in jobs], self.caller)
             for job, row in zip(jobs, rows, strict=True):
                 job.row = row
+                job.restore_ids()
+                job.lane.first_error = job.lane.first_error or self._scorer.first_error
         finally:
             for job, ledger in zip(jobs, ledgers, strict=True):
                 ledger.close(job.row)
@@ -131,6 +139,8 @@ class Pipeline:
         jobs = list(self._open)
         await cancel([asyncio.ensure_future(job.first_attempt) for job in jobs if job.first_attempt])
         for job in jobs:
+            mend(job.row)
+            job.restore_ids()
             if not job.attempts and job.needs_score:
                 continue  # It was only queued, and is in the store either as it was before or not at all.
             if job.needs_rollout:

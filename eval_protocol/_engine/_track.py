@@ -9,13 +9,24 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from eval_protocol._engine._before_scoring import forget_scoring_calls, forget_scoring_remarks, set_remarks
 from eval_protocol._engine._jobs import Lane
 from eval_protocol._results import ExperimentResult, RowBrief, Tally
 from eval_protocol._secrets import redact
+from eval_protocol._spec import MustPass
 from eval_protocol._spool import Spool
 from eval_protocol.dataset_logger import DatasetLogger, parse_row
-from eval_protocol.models import EvalMetadata, EvaluationRow, Experiment, Status, generate_id, parse_json, remarks_of
+from eval_protocol.models import (
+    EvalMetadata,
+    EvaluationRow,
+    Experiment,
+    Status,
+    forget_scoring_calls,
+    forget_scoring_remarks,
+    generate_id,
+    parse_json,
+    remarks_of,
+    set_remarks,
+)
 
 _EXAMPLES = 5
 
@@ -27,6 +38,7 @@ class Track(Lane):
         self.tally = Tally()
         self.notes: list[Callable[[], str]] = []
         """Remarks for the user, worded when the experiment ends."""
+        self.must_pass: MustPass | None = None
         self.reused = 0
         """Rows that an earlier run had finished, which say nothing about this one's speed."""
         self.run_ids = [generate_id() for _ in range(experiment.num_runs)]

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING
 from eval_protocol._lazy import export_lazily
 
 if TYPE_CHECKING:
-    from eval_protocol._reports._baseline import Baseline, check_writable, find_baseline, gate_on_baseline
+    from eval_protocol._reports._baseline import (
+        Baseline,
+        check_writable,
+        find_baseline,
+        gate_on_baseline,
+        protect_fuller_entry,
+    )
     from eval_protocol._reports._files import write_requested_files
     from eval_protocol._reports._markdown import comparison_report
     from eval_protocol._reports._outputs import summary_fields, write_file, write_rows
@@ -36,6 +42,7 @@ __all__ = [
     "failure_text",
     "find_baseline",
     "gate_on_baseline",
+    "protect_fuller_entry",
     "render_results",
     "score_text",
     "shows_flipped",

@@ -24,7 +24,7 @@ def write_requested_files(settings: Settings, results: Sequence[ExperimentResult
     if settings.save_baseline:
         passed = [result for result in results if result.passed]
         if passed:
-            save_baseline(settings.save_baseline, passed)
+            save_baseline(settings.save_baseline, passed, all_cases=not settings.completion_params)
             remarks.append(f"Saved the baseline to {settings.save_baseline}.")
         remarks += [f"{r.experiment.name} failed, so it is not saved as a baseline." for r in results if not r.passed]
     return remarks

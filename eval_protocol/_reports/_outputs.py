@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from eval_protocol._results import ExperimentResult
-from eval_protocol._spec import StrPath
+from eval_protocol._spec import LABEL, StrPath
 from eval_protocol.exceptions import StoreError
 from eval_protocol.models import Experiment, dump_json
 
@@ -49,6 +49,8 @@ def summary_fields(result: ExperimentResult) -> dict[str, Any]:
     experiment, summary = result.experiment, result.summary
     total = experiment.total or 0
     when_known = {
+        "label": experiment.fingerprint.get(LABEL),
+        "remarks": summary.remarks or None,
         "agg_ci_low": summary.ci_low,
         "agg_ci_high": summary.ci_high,
         "standard_error": summary.standard_error,
@@ -95,6 +97,8 @@ def _summary_path(target: Path, experiment: Experiment) -> Path:
     if target.suffix == ".json" and not target.is_dir():
         return target.with_stem(f"{target.stem}__{_slug(effort)}") if effort else target
     parts = [experiment.name, _slug(experiment.model or "none"), effort and f"effort-{_slug(effort)}", experiment.mode]
+    if label := experiment.fingerprint.get(LABEL):
+        parts.insert(1, _slug(label))
     return target / f"{'__'.join(filter(None, parts))}__runs{experiment.num_runs}.json"
 
 

@@ -1,13 +1,19 @@
 """Results as plain sentences and table cells, shared by the terminal and the Markdown report."""
 
+import json
+import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from eval_protocol._results import Comparison, ExperimentResult, RowBrief
 from eval_protocol._secrets import scrub
+from eval_protocol._spec import LABEL
 from eval_protocol._text import one_line
-from eval_protocol.models import POLICY, RoleUsage, Summary
+from eval_protocol.models import POLICY, Experiment, RoleUsage, Summary
 
 _CAUSES_SHOWN = 5
+_LONG_START = 8
+_WHOLE_MARKS = ("variant", "evaluation_test_kwargs")
 
 
 def score_text(summary: Summary) -> str:
@@ -55,16 +61,16 @@ def verdict_text(result: ExperimentResult) -> str:
 
 def results_table(results: Sequence[ExperimentResult]) -> dict[str, list[str]]:
     """Columns by heading. Those that no result has a figure for are left out."""
-    rows = [_cells(result, results) for result in results]
+    rows = list(map(_cells, results, _names(results)))
     columns = {heading: [row[heading] for row in rows] for heading in (rows[0] if rows else ())}
     return {heading: [cell or "-" for cell in cells] for heading, cells in columns.items() if any(cells)}
 
 
-def _cells(result: ExperimentResult, everyone: Sequence[ExperimentResult]) -> dict[str, str | None]:
+def _cells(result: ExperimentResult, name: str) -> dict[str, str | None]:
     experiment, summary = result.experiment, result.summary
     repeats = summary.pass_at_k is not None
     return {
-        "eval": one_line(experiment.name + _distinction(result, everyone)),
+        "eval": name,
         "model": one_line(experiment.model or "-"),
         "score [95%]": score_text(summary),
         "pass@k": f"{summary.pass_at_k:.3f} @{experiment.num_runs}" if repeats else None,
@@ -79,20 +85,48 @@ def _cells(result: ExperimentResult, everyone: Sequence[ExperimentResult]) -> di
     }
 
 
-def _distinction(result: ExperimentResult, everyone: Sequence[ExperimentResult]) -> str:
-    """What tells this line from others with the same eval and model."""
-    mine = result.experiment
-    twins = [r.experiment for r in everyone if (r.experiment.name, r.experiment.model) == (mine.name, mine.model)]
+def _names(results: Sequence[ExperimentResult]) -> list[str]:
+    """Each eval's name, with its label and whatever else tells its line from others with the same eval and model."""
+    twins: dict[tuple[str, str | None, str | None], list[int]] = {}
+    for place, experiment in enumerate(result.experiment for result in results):
+        twins.setdefault((experiment.name, experiment.model, experiment.fingerprint.get(LABEL)), []).append(place)
+    names = {}
+    for (name, _, label), places in twins.items():
+        distinctions = _distinctions([results[place].experiment for place in places])
+        for place, distinction in zip(places, distinctions, strict=True):
+            added = ", ".join(filter(None, [one_line(label or "", 40), distinction]))
+            names[place] = one_line(f"{name} [{added}]" if added else name)
+    return [names[place] for place in range(len(results))]
+
+
+def _distinctions(twins: Sequence[Experiment]) -> list[str]:
     if len(twins) < 2:
-        return ""
-    differing = [
-        value if name in ("variant", "evaluation_test_kwargs") else f"{name.rpartition('.')[2]}={value}"
-        for name, value in mine.fingerprint.items()
-        if name.startswith(("completion_params.", "variant", "evaluation_test_kwargs"))
-        and any(twin.fingerprint.get(name) != value for twin in twins)
+        return [""]
+    settings = [_case_settings(twin) for twin in twins]
+    parts: list[list[str]] = [[] for _ in twins]
+    for name in dict.fromkeys(name for own in settings for name in own):
+        values = [own.get(name) for own in settings]
+        if len(set(values)) > 1:
+            # Prompts often differ only at their end.
+            shared = os.path.commonprefix([value or "" for value in values]).rpartition(" ")[0]  # noqa: RUF071
+            start = len(shared) + 1 if len(shared) > _LONG_START else 0
+            lead = "" if name in _WHOLE_MARKS else f"{name}="
+            for own, value in zip(parts, values, strict=True):
+                own += [] if value is None else [f"{lead}{'...' * bool(start)}{value[start:]}"]
+    texts = [one_line(", ".join(own), 40) for own in parts]
+    counts = Counter(texts)
+    return [
+        text if text and counts[text] == 1 else ", ".join(filter(None, [str(number), text]))
+        for number, text in enumerate(texts, 1)
     ]
-    position = next(number for number, twin in enumerate(twins, 1) if twin is mine)
-    return f" [{one_line(', '.join(differing), 40) or position}]"
+
+
+def _case_settings(experiment: Experiment) -> dict[str, str]:
+    params = {
+        name: json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+        for name, value in experiment.completion_params.items()
+    }
+    return {name: experiment.fingerprint.get(name, "") for name in _WHOLE_MARKS} | params
 
 
 def summary_line(result: ExperimentResult) -> str:

@@ -10,7 +10,7 @@ from eval_protocol._results._compare import (
 )
 from eval_protocol._results._result import ExperimentResult, RowBrief, changed_rows
 from eval_protocol._results._tally import Tally, cause_kind
-from eval_protocol._results._verdict import threshold_failures, unscored_failures
+from eval_protocol._results._verdict import must_pass_failures, threshold_failures, unscored_failures
 
 __all__ = [
     "Comparison",
@@ -22,6 +22,7 @@ __all__ = [
     "changed_rows",
     "compare_experiments",
     "compare_scores",
+    "must_pass_failures",
     "note_changes",
     "stored_scores",
     "threshold_failures",

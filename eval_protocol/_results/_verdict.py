@@ -2,10 +2,12 @@
 
 from eval_protocol import stats
 from eval_protocol._results._compare import Scores
+from eval_protocol._spec import MustPass
 from eval_protocol.models import EvaluationThreshold, Summary
 
 # The mean of 0.7 and 0.7 and 0.7 is a hair below 0.7.
 _ROUNDING = 1e-12
+_NAMED_ROWS = 10
 
 
 def unscored_failures(summary: Summary, total: int, max_unscored: float, *, gated: bool) -> list[str]:
@@ -17,6 +19,23 @@ def unscored_failures(summary: Summary, total: int, max_unscored: float, *, gate
         return []
     return [
         f"{counted:,} of {total:,} rows ({counted / total:.1%}) are unscored, and max_unscored is {max_unscored:g}."
+    ]
+
+
+def must_pass_failures(must_pass: MustPass | None, scores: Scores, num_runs: int) -> list[str]:
+    """Every repeat of such a row needs a score of 1 or more. One without a score has not passed."""
+    failed = []
+    for row_id, count in must_pass.rows.items() if must_pass else ():
+        own = scores.get(row_id, ())
+        if min(own, default=1) < 1 - _ROUNDING:
+            failed.append(f"{row_id} scored {min(own):.6g}")
+        elif len(own) < count * num_runs:
+            failed.append(f"{row_id} is unscored")
+    if not (must_pass and failed):
+        return []
+    more = f", and {len(failed) - _NAMED_ROWS:,} more" if failed[_NAMED_ROWS:] else ""
+    return [
+        f"{len(failed):,} of {len(must_pass.rows):,} must-pass rows failed: {', '.join(failed[:_NAMED_ROWS])}{more}."
     ]
 
 

@@ -9,18 +9,22 @@ from eval_protocol._spec._evaluation import (
     Evaluation,
     Messages,
     Mode,
+    MustPassMarker,
     Preprocess,
     Threshold,
 )
 from eval_protocol._spec._identity import (
+    LABEL,
     RunIdentity,
     changes_between,
     is_from_first_release,
     not_compared_notes,
+    parameter_marks,
     reply_identity,
     shapes_scores,
     with_scoring_of,
 )
+from eval_protocol._spec._must_pass import MustPass, must_pass_rows
 from eval_protocol._spec._provenance import (
     code_version,
     new_experiment,
@@ -41,6 +45,7 @@ from eval_protocol._spec._settings import (
 from eval_protocol._spec._signature import required_parameters, row_parameter
 
 __all__ = [
+    "LABEL",
     "PARSERS",
     "AggregationMethod",
     "Case",
@@ -49,6 +54,8 @@ __all__ = [
     "Evaluation",
     "Messages",
     "Mode",
+    "MustPass",
+    "MustPassMarker",
     "Preprocess",
     "RunIdentity",
     "Settings",
@@ -63,9 +70,11 @@ __all__ = [
     "import_file",
     "is_from_first_release",
     "load_evaluation",
+    "must_pass_rows",
     "new_experiment",
     "not_compared_notes",
     "override",
+    "parameter_marks",
     "params_id",
     "parse_input_param",
     "parse_objects",

@@ -8,6 +8,8 @@ from typing import Any
 
 from eval_protocol._secrets import REDACTED, redact
 from eval_protocol._spec._evaluation import SOURCES, Evaluation
+from eval_protocol._text import one_line
+from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams
 
 _LONGEST_ID = 200
@@ -29,10 +31,21 @@ class Case:
     """How many cases the eval has."""
     variant: str = ""
     """The pytest parameters that it runs with."""
+    labels: tuple[str | None, ...] = ()
+    """The members' names in ids and reports. They are kept out of the parameters, so nothing can send them."""
+    siblings: tuple[tuple[CompletionParams, str | None], ...] = ()
+    """All the eval's parameters with their labels, this case's included."""
+    dataset: int = 0
+    """The place of `data` among the eval's `datasets`."""
+    datasets: int = 1
+
+    def label(self, member: int) -> str | None:
+        return self.labels[member] if member < len(self.labels) else None
 
     @property
     def id(self) -> str:
-        ids = "+".join(filter(None, map(params_id, self.members)))[:_LONGEST_ID]
+        names = (self.label(member) or params_id(params) for member, params in enumerate(self.members))
+        ids = "+".join(filter(None, names))[:_LONGEST_ID]
         return ids or f"{_NOUNS[self.source]}(len={len(self.data)})"
 
     def __repr__(self) -> str:
@@ -40,20 +53,42 @@ class Case:
 
 
 def params_id(params: CompletionParams) -> str:
+    if label := _labelled(params)[1]:
+        return label
     scalars = (value for _, value in sorted(redact(params).items()) if isinstance(value, str | int | float))
     return ":".join(str(value) for value in scalars if value != REDACTED)[:_LONGEST_ID]
 
 
 def cases_of(evaluation: Evaluation) -> list[Case]:
     source = next(name for name in SOURCES if getattr(evaluation, name) is not None)
-    params = [dict(entry or {}) for entry in evaluation.completion_params or [None]]
-    groups = [tuple(params)] if evaluation.mode == "groupwise" else [(entry,) for entry in params]
+    entries = tuple(_labelled(entry or {}) for entry in evaluation.completion_params or [None])
+    groups = [entries] if evaluation.mode == "groupwise" else [(entry,) for entry in entries]
     all_kwargs = evaluation.evaluation_test_kwargs or [None]
-    combinations = list(itertools.product(_datasets(evaluation, source), groups, all_kwargs))
+    datasets = _datasets(evaluation, source)
+    combinations = list(itertools.product(enumerate(datasets), groups, all_kwargs))
     return [
-        Case(str(slot), source, data, members, kwargs or {}, of=len(combinations))
-        for slot, (data, members, kwargs) in enumerate(combinations)
+        Case(
+            str(slot),
+            source,
+            data,
+            tuple(params for params, _ in group),
+            kwargs or {},
+            of=len(combinations),
+            labels=tuple(label for _, label in group),
+            siblings=entries,
+            dataset=place,
+            datasets=len(datasets),
+        )
+        for slot, ((place, data), group, kwargs) in enumerate(combinations)
     ]
+
+
+def _labelled(entry: Mapping[str, Any]) -> tuple[CompletionParams, str | None]:
+    params = dict(entry)
+    label = params.pop("label", None)
+    if not isinstance(label, str | int | float | None):
+        raise ConfigurationError(f"label in completion_params is a {type(label).__name__}. Give the case a short name.")
+    return params, None if label is None else one_line(str(label), _LONGEST_ID) or None
 
 
 def _datasets(evaluation: Evaluation, source: str) -> list[Sequence[Any]]:

@@ -15,7 +15,8 @@ from eval_protocol._spec._evaluation import Evaluation
 from eval_protocol._spool import Spool
 from eval_protocol.data_loader import Record, default_dataset_adapter, load_records, read, to_row
 from eval_protocol.exceptions import DatasetError
-from eval_protocol.models import EvaluationRow, Message, digest
+from eval_protocol.models import EvaluationRow, Message, digest, mend, undo_scoring, without_rollout
+from eval_protocol.rollouts import description_of
 
 _NOT_CONTENT: dict[str, Any] = {
     "created_at": True,
@@ -100,10 +101,20 @@ def _prepared(evaluation: Evaluation, case: Case) -> Iterator[_Entry]:
         kept = set(map(str, wanted))
         named = (entry for entry in named if entry.row.input_metadata.row_id in kept)
     named = itertools.islice(named, limit)
+    if description_of(evaluation.rollout_processor).plays:
+        named = map(_to_be_played, named)
     if evaluation.preprocess_fn is None:
         return named
     processed = evaluation.preprocess_fn([copy.deepcopy(entry.row) for entry in named])
     return map(_RowIds(generated=set(ids.counts)).name, _checked(processed, "preprocess_fn"))
+
+
+def _to_be_played(entry: _Entry) -> _Entry:
+    """An earlier run's row starts again from what that run was given."""
+    if entry.row.eval_metadata is None:
+        return entry
+    row = undo_scoring(copy.deepcopy(entry.row))
+    return entry if (fresh := without_rollout(row)) is row else _Entry(fresh, entry.content, None)
 
 
 def _given_rows(case: Case) -> Iterator[EvaluationRow]:
@@ -121,6 +132,8 @@ def _checked(rows: Any, origin: str) -> Iterator[EvaluationRow]:
     for index, row in enumerate(rows):
         if not isinstance(row, EvaluationRow):
             raise DatasetError(f"{origin} must give EvaluationRows, but item {index} is a {type(row).__name__}.")
+        if fault := mend(row):
+            raise DatasetError(f"{origin} gave item {index} a value that does not fit. {fault}")
         yield row
 
 

@@ -1,7 +1,8 @@
 """The frozen description of an eval, which pytest, the CLI, TRL and Ray all consume."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal, get_args
@@ -19,6 +20,7 @@ AggregationMethod = Literal["mean", "max", "min", "bootstrap"]
 Threshold = float | Mapping[str, Any] | EvaluationThreshold
 DatasetAdapter = Callable[[list[dict[str, Any]]], list[EvaluationRow]]
 Preprocess = Callable[[list[EvaluationRow]], list[EvaluationRow]]
+MustPassMarker = str | Collection[str] | Callable[[EvaluationRow], object]
 Messages = Sequence[Message | Mapping[str, Any]]
 
 SOURCES = ("input_messages", "input_rows", "input_dataset", "data_loaders")
@@ -47,7 +49,9 @@ class Evaluation:
     num_runs: int = 1
     aggregation_method: AggregationMethod = "mean"
     passed_threshold: Threshold | None = None
+    must_pass: MustPassMarker | None = None
     max_unscored: float = 0.0
+    score_asserts: bool = False
     scorer_timeout: float | None = None
     max_concurrent_rollouts: int = 96
     max_concurrent_evaluations: int = 96
@@ -62,7 +66,8 @@ class Evaluation:
     def __post_init__(self) -> None:
         _check_choice("mode", self.mode, get_args(Mode))
         _check_choice("aggregation_method", self.aggregation_method, ("mean", "max", "min", "bootstrap"))
-        check_signature(self.function, self.mode)
+        check_signature(self.function, self.mode, asserts=self.score_asserts)
+        _check_scoring(self)
         parse_threshold(self.passed_threshold)
         _check_data(self)
         _check_numbers(self)
@@ -71,10 +76,7 @@ class Evaluation:
         for kwargs in self.evaluation_test_kwargs or ():
             if reserved := {"row", "rows"} & set(kwargs or ()):
                 raise ConfigurationError(f"evaluation_test_kwargs cannot set '{reserved.pop()}', which holds the data.")
-        if isinstance(self.rollout_processor, type) or not callable(self.rollout_processor):
-            raise ConfigurationError(
-                f"rollout_processor is {self.rollout_processor!r}; pass an instance, such as NoOpRolloutProcessor()."
-            )
+        _check_processor(self.rollout_processor)
 
     @classmethod
     def of(cls, function: "Callable[..., Any] | Evaluation") -> "Evaluation":
@@ -124,6 +126,30 @@ def parse_threshold(value: Threshold | None) -> EvaluationThreshold | None:
 def _check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise ConfigurationError(f"{name} is {value!r}; use one of {', '.join(choices)}.")
+
+
+def _check_processor(processor: object) -> None:
+    if isinstance(processor, type) or not callable(processor):
+        raise ConfigurationError(
+            f"rollout_processor is {processor!r}; pass an instance, such as NoOpRolloutProcessor()."
+        )
+    if not hasattr(processor, "setup"):
+        raise ConfigurationError(
+            f"rollout_processor is {getattr(processor, '__name__', type(processor).__name__)}, which is no processor. "
+            "Subclass RolloutProcessor, put this code in `async def rollout(self, row, config)`, and pass an instance."
+        )
+
+
+def _check_scoring(evaluation: Evaluation) -> None:
+    if not (isinstance(marker := evaluation.must_pass, Collection | None) or callable(marker)):
+        raise ConfigurationError(f"must_pass is {marker!r}; give a column's name, row ids, or a function of a row.")
+    if evaluation.score_asserts and evaluation.mode != "pointwise":
+        raise ConfigurationError(
+            f'score_asserts needs mode="pointwise": with mode="{evaluation.mode}", an assert does not say which row '
+            "failed. Return a score for each row."
+        )
+    if evaluation.score_asserts and sys.flags.optimize:
+        raise ConfigurationError("score_asserts would pass every row, since Python skips asserts. Run it without -O.")
 
 
 def _check_data(evaluation: Evaluation) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from eval_protocol._secrets import redact
 from eval_protocol._spec._cases import Case, params_id
 from eval_protocol._spec._evaluation import Evaluation, parse_threshold
-from eval_protocol._spec._identity import RunIdentity, source_file
+from eval_protocol._spec._identity import LABEL, RunIdentity, source_file
 from eval_protocol.models import Experiment
 
 
@@ -19,13 +19,13 @@ def new_experiment(
     evaluation: Evaluation, case: Case, member: int, dataset_digest: str, rows: int, identity: RunIdentity | None = None
 ) -> Experiment:
     """Marks whose names start with an underscore locate the experiment, and are not compared."""
-    params = case.members[member]
+    params, label = case.members[member], case.label(member)
     model = params.get("model")
     return Experiment(
         invocation_id=evaluation.invocation_id,
         name=evaluation.name,
         description=inspect.getdoc(evaluation.function),
-        case_id=params_id(params) or case.id,
+        case_id=label or params_id(params) or case.id,
         model=None if model is None else str(model),
         completion_params=redact(params),
         mode=evaluation.mode,
@@ -38,6 +38,7 @@ def new_experiment(
             "dataset": dataset_digest,
             "_slot": f"{case.slot}.{member}",
             "_cases": str(case.of * len(case.members)),
+            **({LABEL: label} if label else {}),
         },
     )
 

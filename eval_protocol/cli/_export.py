@@ -14,6 +14,9 @@ from eval_protocol._text import printable
 from eval_protocol.cli._options import db_option, json_option
 from eval_protocol.cli._stored import count_of, echo_json, existing_store
 
+# A program that opened such a file would find text in it.
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".feather", ".zip")
+
 
 @click.command("export")
 @click.argument("refs", metavar="[RUN]...", nargs=-1)
@@ -48,6 +51,8 @@ def command(
 
     if as_json and output is None:
         raise click.UsageError("--json reports on a file, so it needs --output. For JSON data, use --format jsonl.")
+    if output and (kind := Path(output.name.lower().removesuffix(".gz")).suffix) in _NOT_WRITTEN:
+        raise click.UsageError(f"ep export cannot write a {kind} file. Use {output.stem}.csv, or a .jsonl file.")
     store = existing_store(db_path)
     if output and output.exists() and output.samefile(store.db_path):
         raise click.UsageError(f"{output} is the store itself. Choose another --output.")

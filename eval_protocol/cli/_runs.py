@@ -18,6 +18,7 @@ def command(name: str | None, limit: int, db_path: Path | None, as_json: bool) -
     With NAME, only the runs of that eval.
     """
     from eval_protocol._reports import score_text
+    from eval_protocol._spec import LABEL
 
     store = existing_store(db_path)
     found = store.list_experiments(name, limit + 1 if limit else None)
@@ -31,7 +32,7 @@ def command(name: str | None, limit: int, db_path: Path | None, as_json: bool) -
             (
                 printable(run.experiment_id),
                 f"{run.created_at.astimezone():%Y-%m-%d %H:%M}",
-                one_line(run.name, 40),
+                one_line(run.name + (f" [{run.fingerprint[LABEL]}]" if LABEL in run.fingerprint else ""), 60),
                 one_line(run.model or "-", 40),
                 score_text(summary),
                 scored_text(run, summary),

@@ -1,6 +1,13 @@
 """The row and its parts."""
 
 from eval_protocol.models._base import Model as Model, dump_json as dump_json, parse_json as parse_json
+from eval_protocol.models._before_scoring import (
+    Unscored as Unscored,
+    forget_scoring_calls as forget_scoring_calls,
+    forget_scoring_remarks as forget_scoring_remarks,
+    set_remarks as set_remarks,
+    undo_scoring as undo_scoring,
+)
 from eval_protocol.models._calls import (
     POLICY as POLICY,
     CallDelta as CallDelta,
@@ -11,6 +18,8 @@ from eval_protocol.models._calls import (
 from eval_protocol.models._copying import own_copy as own_copy
 from eval_protocol.models._experiment import Experiment, MetricSummary, Summary
 from eval_protocol.models._ids import generate_id as generate_id
+from eval_protocol.models._inputs import Inputs as Inputs, without_rollout as without_rollout
+from eval_protocol.models._mending import mend as mend, misfit as misfit
 from eval_protocol.models._messages import (
     ChatCompletionContentPartImageParam,
     ChatCompletionContentPartTextParam,
@@ -40,12 +49,11 @@ from eval_protocol.models._reasoning import (
     without_reasoning as without_reasoning,
 )
 from eval_protocol.models._remarks import (
-    REMARKS as REMARKS,
     RemarkTotals as RemarkTotals,
     remark as remark,
     remarks_of as remarks_of,
 )
-from eval_protocol.models._results import EvaluateResult, MetricResult, StepOutput
+from eval_protocol.models._results import EvaluateResult, MetricResult, StepOutput, as_verdict as as_verdict
 from eval_protocol.models._row import EvaluationRow, Outcome as Outcome, digest as digest
 from eval_protocol.models._spending import (
     CallTotals as CallTotals,

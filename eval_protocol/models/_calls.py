@@ -95,10 +95,10 @@ def is_sent_as(message: Message, sent: Message) -> bool:
     fields = vars(message)
     if fields["control_plane_step"] is not None:
         fields = fields | {"control_plane_step": None}
-    return _equal(fields, vars(sent)) and _equal(message.__pydantic_extra__, sent.__pydantic_extra__)
+    return is_equal(fields, vars(sent)) and is_equal(message.__pydantic_extra__, sent.__pydantic_extra__)
 
 
-def _equal(a: Any, b: Any) -> bool:
+def is_equal(a: Any, b: Any) -> bool:
     try:
         return a is b or bool(a == b)
     except (ValueError, RuntimeError):  # Arrays compare element by element.
@@ -138,7 +138,7 @@ def with_pointers(deltas: Sequence[CallDelta], row: "EvaluationRow") -> list[dic
         for name, rows_own in shared.items():
             if value := fields.get(name):
                 holder = first_holders.setdefault(id(value), index)
-                fields[name] = holder if holder < index else _ROWS_OWN if _equal(value, rows_own) else value
+                fields[name] = holder if holder < index else _ROWS_OWN if is_equal(value, rows_own) else value
         *fields["new_messages"], fields["reply"] = (
             at if at < len(messages) and is_sent_as(messages[at], cast(Message, message)) else message
             for at, message in enumerate([*delta.new_messages, delta.reply], delta.reused)

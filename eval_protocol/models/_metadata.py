@@ -56,6 +56,8 @@ class ExecutionMetadata(Model):
     training: TrainingMetadata | None = None
     calls: list[CallDelta] | None = None
     """Read them with `EvaluationRow.get_calls()`."""
+    before_rollout: dict[str, Any] | None = None
+    """What the row was given as, mostly by places among its messages, for when an export serves as a dataset."""
 
     @field_serializer("calls", mode="wrap", when_used="json-unless-none")
     def _write_calls(  # type: ignore[no-untyped-def]  # A return type would replace the field's own in the schema.

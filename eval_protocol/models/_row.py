@@ -4,16 +4,17 @@ import copy
 import hashlib
 import json
 import math
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from eval_protocol.models._base import Model
 from eval_protocol.models._calls import ModelCall, follow_pointers, whole_calls
 from eval_protocol.models._messages import Message
 from eval_protocol.models._metadata import EvalMetadata, ExecutionMetadata, InputMetadata
-from eval_protocol.models._results import EvaluateResult
+from eval_protocol.models._results import EvaluateResult, as_verdict
 from eval_protocol.models._status import Status, StatusCode, TerminationReason
 from eval_protocol.models._tokens import TurnTokens, whole_tokens
 
@@ -50,6 +51,23 @@ class EvaluationRow(Model):
             except IndexError:  # An adapter has made a new row from part of an exported one.
                 self.execution_metadata.calls = None
         return self
+
+    @field_validator("evaluation_result")
+    @classmethod
+    def _hold_result(cls, result: EvaluateResult | None) -> EvaluateResult | None:
+        return None if result is None else as_verdict(result, False)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        if update and isinstance(result := update.get("evaluation_result"), EvaluateResult):
+            as_verdict(result, False)
+        return super().model_copy(update=update, deep=deep)
+
+    if not TYPE_CHECKING:  # It would make every name a valid attribute.
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name == "evaluation_result" and isinstance(value, EvaluateResult):
+                as_verdict(value, False)
+            super().__setattr__(name, value)
 
     def last_assistant_message(self) -> Message | None:
         return next((message for message in reversed(self.messages) if message.role == "assistant"), None)

@@ -171,6 +171,9 @@ class Status(Model):
     def response_quality_error(cls, message: str = "Response was rejected", details: _Details | None = None) -> Self:
         return cls(code=StatusCode.RESPONSE_QUALITY_ERROR, message=message, details=details or [])
 
+    def __hash__(self) -> int:
+        return hash((self.code, self.message))
+
     def is_running(self) -> bool:
         return self.code == StatusCode.RUNNING
 

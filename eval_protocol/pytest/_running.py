@@ -22,6 +22,7 @@ from eval_protocol.server import running_viewer_url
 _NOT_VARIANTS = ("ep_case", "completion_params", "anyio_backend")
 _JUNIT_FIELDS = (
     "model",
+    "label",
     "agg_score",
     "agg_ci_low",
     "agg_ci_high",
@@ -73,26 +74,37 @@ def _fixtures_loop(item: pytest.Function) -> asyncio.AbstractEventLoop | None:
 
 
 def run_item(item: pytest.Function, function: Callable[..., Any], terminal: TextIO | None, reported: list[str]) -> None:
+    tracks: list[Track] = []
+    cause: BaseException | None
     try:
-        failures = [failure_text(result) for result in _run(item, function, terminal, reported) if not result.passed]
+        results = _run(item, function, terminal, reported, tracks)
+        failures = [failure_text(result) for result in results if not result.passed]
+        cause = next(filter(None, (track.first_error for track in tracks)), None)
     except EvalProtocolError as error:
-        failures = [scrub(str(error))]
+        failures, cause = [scrub(str(error))], None
     except Exception as error:  # noqa: BLE001 - pytest's own traceback would print every frame's arguments, keys included
-        failures = [user_traceback(error)]
+        failures, cause = [user_traceback(error)], error
     if failures:
-        pytest.fail("\n\n".join(failures), pytrace=False)
+        # The debugger opens in the last frame of the traceback, which is then where the user's code raised.
+        frames = cause.__traceback__ if cause and item.config.getoption("usepdb", False) else None
+        raise pytest.fail.Exception("\n\n".join(failures), pytrace=False).with_traceback(frames)
 
 
 def _run(
-    item: pytest.Function, function: Callable[..., Any], terminal: TextIO | None, reported: list[str]
+    item: pytest.Function,
+    function: Callable[..., Any],
+    terminal: TextIO | None,
+    reported: list[str],
+    tracks: list[Track],
 ) -> list[ExperimentResult]:
     settings, case = current_settings(), case_of(item)
-    evaluation = Evaluation.of(function)
+    evaluation = declared = Evaluation.of(function)
     if (stacked := item.funcargs.get("completion_params")) is not None:
         evaluation = override(evaluation, completion_params=[stacked] if isinstance(stacked, Mapping) else stacked)
     evaluation = apply_settings(evaluation, settings)
     if stacked is not None:
-        case = dataclasses.replace(case, members=cases_of(evaluation)[0].members)
+        own, siblings = cases_of(evaluation)[0], _stacked_siblings(declared, settings)
+        case = dataclasses.replace(case, members=own.members, labels=own.labels, siblings=siblings or own.siblings)
     wanted = inspect.signature(evaluation.function).parameters.keys() & {
         "self",
         *inspect.signature(function).parameters,
@@ -100,7 +112,13 @@ def _run(
     fixtures = {name: item.instance if name == "self" else item.funcargs[name] for name in wanted}
     observer = _Reporter(item, evaluation, settings, terminal, reported)
     work = run_case(evaluation, case, settings, fixtures=fixtures, observer=observer)
-    return run_blocking(work, _fixtures_loop(item) if fixtures else None)
+    results = run_blocking(work, _fixtures_loop(item) if fixtures else None)
+    tracks += observer.tracks
+    return results
+
+
+def _stacked_siblings(declared: Evaluation, settings: Settings) -> tuple[Any, ...]:
+    return () if declared.mode == "groupwise" else cases_of(apply_settings(declared, settings))[0].siblings
 
 
 class _Reporter(ProgressLine):
@@ -113,6 +131,7 @@ class _Reporter(ProgressLine):
         reported: list[str],
     ) -> None:
         super().__init__(terminal)
+        self.tracks: Sequence[Track] = ()
         self._item = item
         self._settings = settings
         self._reported = reported
@@ -122,6 +141,7 @@ class _Reporter(ProgressLine):
 
     def started(self, tracks: Sequence[Track]) -> None:
         super().started(tracks)
+        self.tracks = tracks
         stash = self._item.config.stash
         if self._opens_browser and _browser_key not in stash:
             stash[_browser_key] = True

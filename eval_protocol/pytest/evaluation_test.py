@@ -11,6 +11,7 @@ from eval_protocol._spec import (
     Evaluation,
     Messages,
     Mode,
+    MustPassMarker,
     Preprocess,
     Threshold,
 )
@@ -41,7 +42,9 @@ def evaluation_test(
     num_runs: int = 1,
     aggregation_method: AggregationMethod = "mean",
     passed_threshold: Threshold | None = None,
+    must_pass: MustPassMarker | None = None,
     max_unscored: float = 0.0,
+    score_asserts: bool = False,
     scorer_timeout: float | None = None,
     max_concurrent_rollouts: int = 96,
     max_concurrent_evaluations: int = 96,
@@ -54,8 +57,8 @@ def evaluation_test(
 ) -> Callable[[Callable[..., Any]], Callable[..., Coroutine[Any, Any, Any]]]:
     """Make a scoring function an eval, with a pytest case for each dataset, completion_params and kwargs entry.
 
-    The function takes `row` (or `rows`, in the other two modes) and any fixtures. It returns a number, a bool, an
-    EvaluateResult or the row. `await function(row)` still calls just the function.
+    The function takes `row` (or `rows`, in the other modes) and any fixtures. It returns a number, a bool, a dict
+    of named scores, an EvaluateResult or the row. `await function(row)` still calls just the function.
 
     Args:
         completion_params: The model, such as {"model": "hf/NAME"}, and its settings. One case each.
@@ -76,7 +79,9 @@ def evaluation_test(
         num_runs: Repeats of each row.
         aggregation_method: How the runs' scores become one.
         passed_threshold: The lowest score that passes, optionally with the highest standard error.
+        must_pass: The rows that each fail the test by scoring below 1: a column's name, ids, or a function of a row.
         max_unscored: The share of rows that may end without a score before the test fails.
+        score_asserts: A failed assert scores 0, and returning nothing scores 1.
         scorer_timeout: Seconds after which a call of the function is given up, and its rows are unscored.
         max_concurrent_rollouts: Rollouts in flight, over all runs.
         max_concurrent_evaluations: Calls of an async function in flight, over all runs.

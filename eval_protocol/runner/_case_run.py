@@ -54,7 +54,7 @@ async def run_case(
         prepared = prepare(evaluation, case, settings, fixtures, cleanups)
         tracks = prepared.tracks
         baselines = [
-            find_baseline(settings.baseline, track.experiment) if settings.baseline else None for track in tracks
+            find_baseline(settings.baseline, track.experiment, case) if settings.baseline else None for track in tracks
         ]
         if settings.save_baseline:
             check_writable(settings.save_baseline)
@@ -86,7 +86,7 @@ async def run_case(
         finally:
             try:
                 for track, baseline in zip(tracks, baselines, strict=True):
-                    results.append(conclude(track, evaluation, settings, baseline, stopped))
+                    results.append(conclude(track, evaluation, case, settings, baseline, stopped))
             except StoreError:
                 results.clear()
                 raise

@@ -2,17 +2,18 @@
 
 from eval_protocol import stats
 from eval_protocol._engine import Track
-from eval_protocol._reports import Baseline, gate_on_baseline, shows_flipped, write_rows
+from eval_protocol._reports import Baseline, gate_on_baseline, protect_fuller_entry, shows_flipped, write_rows
 from eval_protocol._results import (
     ExperimentResult,
     RowBrief,
     changed_rows,
     compare_scores,
+    must_pass_failures,
     stored_scores,
     threshold_failures,
     unscored_failures,
 )
-from eval_protocol._spec import Evaluation, Settings
+from eval_protocol._spec import Case, Evaluation, MustPass, Settings
 from eval_protocol.exceptions import FailedPreconditionError
 from eval_protocol.runner._prepare import store_of
 
@@ -21,7 +22,7 @@ _SHOWN_DIFFERENCE = 0.001
 
 
 def conclude(
-    track: Track, evaluation: Evaluation, settings: Settings, baseline: Baseline | None, stopped: str | None
+    track: Track, evaluation: Evaluation, case: Case, settings: Settings, baseline: Baseline | None, stopped: str | None
 ) -> ExperimentResult:
     """`stopped` says why the run did not reach its end."""
     result = track.result(complete=stopped is None)
@@ -33,21 +34,34 @@ def conclude(
         experiment.failures, experiment.passed = [stopped], False
     else:
         # A baseline with holes would weaken every later gate, so saving one counts as gating.
-        gated = bool(experiment.passed_threshold or baseline or settings.save_baseline)
+        has_gate = bool(experiment.passed_threshold or baseline or (track.must_pass and track.must_pass.rows))
+        gated = has_gate or bool(settings.save_baseline)
         experiment.failures = [
             *unscored_failures(result.summary, experiment.total or 0, evaluation.max_unscored, gated=gated),
             *threshold_failures(result.summary, result.scores, experiment.passed_threshold),
+            *_must_pass_failures(result, track.must_pass),
         ]
         if baseline and result.scores:
             gate_on_baseline(result, baseline)
         elif settings.rescore and experiment.rescored_from:
             _compare_with_old_scores(result, track, experiment.rescored_from)
-        has_gate = experiment.passed_threshold or baseline
+        if settings.save_baseline and result.passed:
+            protect_fuller_entry(result, case, settings)
         experiment.passed = False if experiment.failures else True if has_gate else None
     if result.comparison and shows_flipped(result):
         result.examples = changed_rows(result.comparison, map(RowBrief.of, result.rows()), _FLIPPED_EXAMPLES)
     _store(track, result, settings)
     return result
+
+
+def _must_pass_failures(result: ExperimentResult, must_pass: MustPass | None) -> list[str]:
+    failures = must_pass_failures(must_pass, result.scores, result.experiment.num_runs)
+    if must_pass and not failures:
+        count = len(must_pass.rows)
+        result.notes.append(f"Must-pass rows: {count:,} of {count:,} passed." if count else "No must-pass row was run.")
+    if must_pass and must_pass.absent:
+        result.notes.append(f"Must-pass rows that are not in this run: {', '.join(must_pass.absent)}.")
+    return failures
 
 
 def _note_uneven_runs(result: ExperimentResult) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from eval_protocol._engine import Job, Track
+from eval_protocol._engine import Job, Track, outside_the_loop
 from eval_protocol._spec import (
     Case,
     Dataset,
@@ -15,6 +15,7 @@ from eval_protocol._spec import (
     RunIdentity,
     Settings,
     code_version,
+    must_pass_rows,
     new_experiment,
     not_compared_notes,
 )
@@ -75,13 +76,17 @@ def prepare(
     identities = [RunIdentity(evaluation, case, member, fixtures) for member in range(len(case.members))]
     for identity in identities:
         cleanups.callback(identity.note_state)
-    dataset = Dataset(evaluation, case)
+    dataset = outside_the_loop(partial(Dataset, evaluation, case))
     experiments = [
         new_experiment(evaluation, case, member, dataset.digest, len(dataset), identity)
         for member, identity in enumerate(identities)
     ]
     tracks = [Track(experiment, logger, code_version(evaluation.function)) for experiment in experiments]
+    whole = evaluation.max_dataset_rows is None and evaluation.filtered_row_ids is None
+    whole = whole and settings.jsonl_path is None and case.datasets == 1
+    must_pass = None if evaluation.must_pass is None else must_pass_rows(evaluation, dataset, whole=whole)
     for track in tracks:
+        track.must_pass = must_pass
         track.notes.append(partial(_cautions, dataset, track.experiment))
     make: JobMaker = partial(dataset_job, dataset, description_of(evaluation.rollout_processor).plays)
     stored = {}
@@ -135,7 +140,9 @@ def _prepare_rescore(
         if not rows.ids:
             raise ConfigurationError(f"Run {old.experiment_id} has no stored rollouts to score.")
         experiment = _reuse.rescored_experiment(old, new_experiment(evaluation, case, 0, "unknown", 0, identity), rows)
-        stored[Track(experiment, logger, code_version(evaluation.function))] = rows
+        stored[track := Track(experiment, logger, code_version(evaluation.function))] = rows
+        if evaluation.must_pass is not None:
+            track.must_pass = must_pass_rows(evaluation, rows.questions(), whole=False)
     tracks = list(stored)
     places = sorted(set(itertools.chain.from_iterable(rows.ids for rows in stored.values())))
     groups = plan(evaluation.mode, tracks, places, _reuse.rescoring(stored))

@@ -1,14 +1,14 @@
 """Never pay twice: continuing a stored experiment, and scoring its rollouts again as a new one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack
 
-from eval_protocol._engine import Job, Track, forget_scoring_calls, undo_scoring
-from eval_protocol._spec import RunIdentity, shapes_scores, with_scoring_of
+from eval_protocol._engine import Job, Track
+from eval_protocol._spec import LABEL, RunIdentity, shapes_scores, with_scoring_of
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore, claim_experiment
 from eval_protocol.exceptions import ConfigurationError, NotFoundError
-from eval_protocol.models import EvaluationRow, Experiment, Status
+from eval_protocol.models import EvaluationRow, Experiment, Status, forget_scoring_calls, undo_scoring
 from eval_protocol.runner._plan import JobMaker
 
 _SAME_CASE = ("eval", "folder", "variant", "_slot")
@@ -29,6 +29,10 @@ class StoredRows:
     def get(self, row_index: int, run_index: int) -> EvaluationRow | None:
         rollout_id = self.ids.get((row_index, run_index))
         return None if rollout_id is None else self._store.get_row(rollout_id)
+
+    def questions(self) -> Iterator[EvaluationRow]:
+        """One rollout of each of the dataset's rows, as it was before it was scored."""
+        return (undo_scoring(row) for place in dict(self.ids.keys()).items() if (row := self.get(*place)))
 
 
 def experiment_to_resume(
@@ -60,7 +64,10 @@ def take_over(
 ) -> None:
     """Make `found` the track's experiment. Until `afterwards` closes, nobody else can resume it."""
     kept = ("experiment_id", "invocation_id", "created_at", "duration_seconds", "rescored_from")
-    own = {"pid": os.getpid(), "fingerprint": dict(found.fingerprint)}
+    marks = {name: mark for name, mark in found.fingerprint.items() if name != LABEL}
+    if label := track.experiment.fingerprint.get(LABEL):
+        marks[LABEL] = label
+    own = {"pid": os.getpid(), "fingerprint": marks}
     track.experiment = track.experiment.model_copy(update={name: getattr(found, name) for name in kept} | own)
     claim_experiment(store, track.experiment, found)
 

@@ -3,7 +3,7 @@
 import math
 
 from eval_protocol.exceptions import FailedPreconditionError
-from eval_protocol.models import EvaluateResult, EvaluationRow
+from eval_protocol.models import EvaluateResult, EvaluationRow, as_verdict
 from eval_protocol.scorers._reading import right, unscored, wrong
 
 _NO_REWARD = "The episode ended, but the environment never gave a reward"
@@ -14,7 +14,7 @@ def environment_return(row: EvaluationRow) -> EvaluateResult:
     if (rewards := _rewards(row)) is None:
         return unscored(_NO_REWARD)
     total = math.fsum(rewards)
-    return EvaluateResult(score=total, reason=f"Return {total:g} in {_steps(row)}")
+    return as_verdict(EvaluateResult(score=total, reason=f"Return {total:g} in {_steps(row)}"))
 
 
 def environment_win(row: EvaluationRow, *, at_least: float = 1.0) -> EvaluateResult:

@@ -14,6 +14,7 @@ from eval_protocol.models import (
     EvaluationRow,
     Message,
     MetricResult,
+    as_verdict,
     is_text,
     is_thinking,
     part_name,
@@ -117,14 +118,14 @@ def _read_verdict(turn: "Turn", scale: Mapping[str, float], material: str) -> Ev
     if turn.finish_reason == "length":
         return _undecided("The judge was cut off; raise its max_tokens", text)
     try:
-        return EvaluateResult(score=scale[read_verdict(text, list(scale), material)], reason=text)
+        return as_verdict(EvaluateResult(score=scale[read_verdict(text, list(scale), material)], reason=text))
     except UnclearError as unclear:
         return _undecided(str(unclear), text)
 
 
 def _undecided(cause: str, text: str) -> EvaluateResult:
     """Summaries group unscored rows by `error`, so the judge's own words go in the reason."""
-    return unscored(f"{cause}: {text}" if text else cause).model_copy(update={"error": cause})
+    return as_verdict(unscored(f"{cause}: {text}" if text else cause).model_copy(update={"error": cause}))
 
 
 def _record(params: CompletionParams, messages: list[Message], turn: "Turn") -> dict[str, Any]:

@@ -6,7 +6,7 @@ import re
 from typing import Any, NoReturn
 
 from eval_protocol.exceptions import DatasetError
-from eval_protocol.models import EvaluateResult, EvaluationRow, Quoting, without_reasoning
+from eval_protocol.models import EvaluateResult, EvaluationRow, Quoting, as_verdict, without_reasoning
 
 _FENCE = re.compile(r"( *+)(`{3,}+) *+([\w+-]*+)[^`]*+")
 
@@ -89,15 +89,15 @@ def quoted(value: Any) -> str:
 
 
 def right(reason: str) -> EvaluateResult:
-    return EvaluateResult(score=1.0, reason=reason)
+    return as_verdict(EvaluateResult(score=1.0, reason=reason))
 
 
 def wrong(reason: str) -> EvaluateResult:
-    return EvaluateResult(score=0.0, reason=reason)
+    return as_verdict(EvaluateResult(score=0.0, reason=reason))
 
 
 def unscored(reason: str) -> EvaluateResult:
-    return EvaluateResult(score=0.0, is_score_valid=False, reason=reason)
+    return as_verdict(EvaluateResult(score=0.0, is_score_valid=False, reason=reason))
 
 
 def compared(matches: bool, found: str, expected: list[str]) -> EvaluateResult:

@@ -4,7 +4,7 @@ import inspect
 import math
 
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import EvaluateResult, MetricResult
+from eval_protocol.models import EvaluateResult, MetricResult, as_verdict
 from eval_protocol.scorers._reading import unscored
 
 
@@ -31,10 +31,10 @@ def weighted(**parts: tuple[float, EvaluateResult | float | None]) -> EvaluateRe
         if not valid:
             causes.append(f"{name} is unscored: {reason}")
     if causes:
-        return unscored("; ".join(causes)).model_copy(update={"metrics": metrics})
+        return as_verdict(unscored("; ".join(causes)).model_copy(update={"metrics": metrics}))
     # Rounded, so that weights such as 0.7 + 0.1 reach a threshold of 0.8.
     total = float(f"{math.fsum(term for term, _ in terms):.15g}")
-    return EvaluateResult(score=total, reason="; ".join(text for _, text in terms), metrics=metrics)
+    return as_verdict(EvaluateResult(score=total, reason="; ".join(text for _, text in terms), metrics=metrics))
 
 
 def _checked(name: str, part: object) -> tuple[float, EvaluateResult]:

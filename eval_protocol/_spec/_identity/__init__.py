@@ -1,9 +1,11 @@
 """What shapes a run's results, as marks that are equal only while it is unchanged."""
 
 from eval_protocol._spec._identity._changes import (
+    LABEL,
     changes_between,
     is_from_first_release,
     not_compared_notes,
+    parameter_marks,
     shapes_scores,
     with_scoring_of,
 )
@@ -12,10 +14,12 @@ from eval_protocol._spec._identity._run import RunIdentity
 from eval_protocol._spec._identity._source import source_file
 
 __all__ = [
+    "LABEL",
     "RunIdentity",
     "changes_between",
     "is_from_first_release",
     "not_compared_notes",
+    "parameter_marks",
     "reply_identity",
     "shapes_scores",
     "source_file",

@@ -7,7 +7,16 @@ from eval_protocol._spec._identity._marks import DIGEST, setting_and_part
 # Names that start with an underscore are not compared. These two say that a side's marks reach past the settings to
 # what those refer to. The first release's did not, and re-scoring one of its runs renews only the scoring side.
 VERSIONS = {"_rollout_marks": "2", "_scoring_marks": "2"}
-_SCORING = ("eval", "folder", "scoring function", "evaluation_test_kwargs", "variant", "_scoring_marks")
+LABEL = "_label"
+_SCORING = (
+    "score_asserts",
+    "eval",
+    "folder",
+    "scoring function",
+    "evaluation_test_kwargs",
+    "variant",
+    "_scoring_marks",
+)
 _LONGEST_LIST = 240
 _PHRASES = ("dataset", "scoring function")
 
@@ -25,6 +34,15 @@ def is_from_first_release(marks: Mapping[str, str], *, scoring: bool = False) ->
 def with_scoring_of(rollouts: Mapping[str, str], scoring: Mapping[str, str]) -> dict[str, str]:
     kept = {name: mark for name, mark in rollouts.items() if not shapes_scores(name)}
     return kept | {name: mark for name, mark in scoring.items() if shapes_scores(name)}
+
+
+def parameter_marks(marks: Mapping[str, str]) -> dict[str, str]:
+    """Those that come from an entry of completion_params."""
+    return {
+        name: mark
+        for name, mark in marks.items()
+        if name in (LABEL, "_rollout_marks") or setting_and_part(name)[0].startswith("completion_params.")
+    }
 
 
 def not_compared_notes(names: Sequence[str]) -> list[str]:

@@ -42,6 +42,8 @@ class RunIdentity(Marks):
             "steps": str(evaluation.steps),
             "rollout_processor": type(processor).__qualname__,
         }
+        if evaluation.score_asserts:
+            self.marks["score_asserts"] = "true"
         # Such a variable is how a script tells a scorer that what it depends on is down, or up again.
         self.follow("scoring function", function, closures_hold_state=True)
         self.show("evaluation_test_kwargs", redact(case.kwargs), case.kwargs)

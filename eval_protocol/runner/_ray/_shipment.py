@@ -52,7 +52,7 @@ def work_for_ray(
 ) -> Work:
     """No `members` leaves the rollouts out, and no `arguments` the scorer."""
     unused: dict[str, Any] = dict.fromkeys(
-        ("completion_params", "evaluation_test_kwargs", "dataset_adapter", "preprocess_fn", "logger")
+        ("completion_params", "evaluation_test_kwargs", "dataset_adapter", "preprocess_fn", "logger", "must_pass")
     )
     if not members:
         unused.update(rollout_processor=NoOpRolloutProcessor(), rollout_processor_kwargs=None)

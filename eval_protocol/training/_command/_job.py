@@ -75,7 +75,7 @@ class TrainingJob:
         self._say = say if self._is_main else lambda _: None
         self._evaluation = override(
             evaluation,
-            **dict.fromkeys(("preprocess_fn", "filtered_row_ids", "max_dataset_rows", "passed_threshold")),
+            **dict.fromkeys(("preprocess_fn", "filtered_row_ids", "max_dataset_rows", "passed_threshold", "must_pass")),
             input_rows=[self._held_out],
             completion_params=[self._params | {"model": f"hf/{self._model}"}],
             evaluation_test_kwargs=[case.kwargs],

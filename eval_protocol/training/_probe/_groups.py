@@ -42,7 +42,9 @@ async def probe(
     grouped = evaluation.mode == "groupwise"
     # In training, a groupwise function gets the generations of one prompt.
     case = dataclasses.replace(case, members=case.members[:1] * (runs if grouped else 1))
-    evaluation = override(evaluation, num_runs=1 if grouped else runs, passed_threshold=None, max_unscored=1.0)
+    evaluation = override(
+        evaluation, num_runs=1 if grouped else runs, passed_threshold=None, must_pass=None, max_unscored=1.0
+    )
     results = await run_case(evaluation, case, settings, fixtures={}, observer=observer)
     if failed := [result for result in results if not result.passed]:
         raise FailedPreconditionError(failure_text(failed[0]))

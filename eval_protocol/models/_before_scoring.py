@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from eval_protocol.models import REMARKS, EvaluationRow, Message, own_copy, remarks_of
+from eval_protocol.models._copying import own_copy
+from eval_protocol.models._messages import Message
+from eval_protocol.models._remarks import REMARKS, remarks_of
+from eval_protocol.models._row import EvaluationRow
 
 _KEY = "before_scoring"
 # Logprobs are left out: they can outweigh the rest of a row many times over.
@@ -21,7 +24,7 @@ class Unscored:
 
     def note_changes(self, row: EvaluationRow) -> None:
         before: dict[str, Any] = {"evaluation_result": self._result} if self._result else {}
-        if _differ(self._messages, [_fields_of(message) for message in row.messages]):
+        if _differ(self._messages, [vars(message) | (message.__pydantic_extra__ or {}) for message in row.messages]):
             before["messages"] = [
                 Message.model_construct(**fields).model_dump(warnings=False) for fields in self._messages
             ]
@@ -33,11 +36,6 @@ class Unscored:
             before[REMARKS] = self._remarks
         if before:
             row.execution_metadata.extra = {**(row.execution_metadata.extra or {}), _KEY: before}
-
-
-def _fields_of(message: Message) -> dict[str, Any] | None:
-    """None for whatever else a scorer has put among the messages."""
-    return vars(message) | (message.__pydantic_extra__ or {}) if isinstance(message, Message) else None
 
 
 def _message_fields(message: Message) -> dict[str, Any]:
