@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from eval_protocol._dialects._events import EventParser as EventParser, encode_events as encode_events
     from eval_protocol._dialects._messages import MESSAGES as MESSAGES
+    from eval_protocol._dialects._quirks import QUIRKS as QUIRKS, Quirk as Quirk, quirks_of as quirks_of, shows as shows
     from eval_protocol._dialects._reading import excerpt as excerpt, reading_reply as reading_reply
     from eval_protocol._dialects._responses import RESPONSES as RESPONSES
     from eval_protocol._dialects._table import DIALECTS as DIALECTS

@@ -1,4 +1,4 @@
-"""What the policies that speak chat completions share, whoever carries the request."""
+"""What the policies that call a server share, whoever carries the request."""
 
 import json
 from abc import ABC, abstractmethod
@@ -8,13 +8,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from eval_protocol._dialects import CHAT
+from eval_protocol._dialects import CHAT, Quirk
 from eval_protocol.actions import Constraint
-from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError, ResponseQualityError
+from eval_protocol.exceptions import (
+    ConfigurationError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResponseQualityError,
+)
 from eval_protocol.models import Message
 from eval_protocol.policies._constraints import json_schema_format, obeys, response_format, unwrap
 from eval_protocol.policies._cost import Prices, cost_of, take_prices
 from eval_protocol.policies._errors import excerpt, raise_embedded_error
+from eval_protocol.policies._mending import WireNames, rejected_call
 from eval_protocol.policies._policy import Turn
 
 
@@ -26,25 +32,22 @@ def read_turn(body: dict[str, Any], server: str, source: str = "") -> Turn:
 class ChatPolicy(ABC):
     _wraps_regex = True
 
-    def __init__(
-        self, server: str, params: dict[str, Any], listed_prices: Prices, *, source: str, send_reasoning: bool
-    ) -> None:
+    def __init__(self, server: str, params: dict[str, Any], listed_prices: Prices, quirks: Quirk) -> None:
         self._server = server
-        self._source = source
+        self._quirks = quirks
         self._given_prices = take_prices(params)
         self._listed_prices = listed_prices
         self.has_price = bool(self._given_prices or listed_prices)
-        self._send_reasoning = send_reasoning
         self._has_obeyed = False
         if isinstance(wanted := params.get("response_format"), type) and issubclass(wanted, BaseModel):
             params["response_format"] = json_schema_format(wanted.model_json_schema())
-        if params.get("stream"):
-            params.setdefault("stream_options", {"include_usage": True})
         self._params = params
 
     @abstractmethod
-    async def _send(self, request: dict[str, Any]) -> dict[str, Any]:
-        """The chat completion that answers `request`."""
+    async def _ask(
+        self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] | None, more: dict[str, Any]
+    ) -> Turn:
+        """The server's turn, without its cost. `more` has this request's own parameters."""
 
     async def complete(
         self,
@@ -53,30 +56,32 @@ class ChatPolicy(ABC):
         *,
         constraint: Constraint | None = None,
     ) -> Turn:
-        request = CHAT.write_request(messages, tools, self._params, self._source)
-        if self._send_reasoning:
-            for sent, message in zip(request["messages"], messages, strict=True):
-                if message.reasoning_content or message.tool_calls:
-                    sent["reasoning_content"] = message.reasoning_content or ""
+        more: dict[str, Any] = {}
         if constraint:
-            if clash := next((name for name in ("response_format", "structured_outputs") if name in request), None):
+            if clash := next(
+                (name for name in ("response_format", "structured_outputs") if name in self._params), None
+            ):
                 raise ConfigurationError(f"completion_params has {clash}, and the eval has a constraint. Keep one.")
-            request |= self._constraint_fields(constraint)
-        turn = self._read(await self._send(request))
+            more = self._constraint_fields(constraint)
+        names = WireNames(tools, self._quirks)
+        try:
+            turn = await self._ask(names.in_messages(messages), names.tools, more | names.in_choice(self._params))
+        except InvalidArgumentError as error:
+            if (rejected := rejected_call(error)) is None:
+                raise
+            names.restore(rejected.message)
+            return rejected
+        names.restore(turn.message)
         if not turn.message.tool_calls:
             self._check_options(turn)
             if constraint:
                 self._check_constraint(turn, constraint)
-        return turn
+        reported = turn.usage and (turn.usage.model_extra or {}).get("cost")
+        cost = cost_of(turn.usage, self._given_prices, reported, self._listed_prices)
+        return replace(turn, cost=cost) if cost else turn
 
     def _constraint_fields(self, constraint: Constraint) -> dict[str, Any]:
         return {"response_format": response_format(constraint)}
-
-    def _read(self, body: dict[str, Any]) -> Turn:
-        turn = read_turn(body, self._server, self._source)
-        reported = getattr(turn.usage, "cost", None)
-        cost = cost_of(turn.usage, self._given_prices, reported, self._listed_prices)
-        return replace(turn, cost=cost) if cost else turn
 
     def _check_options(self, turn: Turn) -> None:
         text = turn.message.text

@@ -1,6 +1,5 @@
 """Posting JSON to a model server: one attempt, bounded in time and size, with its failures named."""
 
-import asyncio
 import contextlib
 import json
 import re
@@ -10,7 +9,8 @@ from urllib.parse import urlsplit, urlunsplit
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from eval_protocol._dialects import CHAT, EventParser, well_formed
+from eval_protocol._clock import time_limit
+from eval_protocol._dialects import CHAT, Dialect, EventParser, well_formed
 from eval_protocol._secrets import redact, remember, scrub
 from eval_protocol.exceptions import (
     ConfigurationError,
@@ -38,29 +38,36 @@ class Endpoint:
         """Removes from `params` what concerns the connection, which leaves what belongs in a request's body."""
         self.address = find_address(prefix, take(params, "base_url", "api_base"), take(params, "api_key"))
         self._parts = urlsplit(self.address.url)
-        self._headers = _headers(self.address, take(params, "extra_headers", "headers", "default_headers") or {})
+        extra = take(params, "extra_headers", "headers", "default_headers") or {}
+        self._headers = _headers(self.address, extra)
+        self._messages_headers = _headers(self.address, extra, for_messages=True)
+        self._urls: dict[str, str] = {}
         self._transport = take_transport(params, self.address.url)
         self._timeout = take_timeout(params) or DEFAULT_TIMEOUT
         self._largest_reply = take_number(params, "max_response_bytes") or _LARGEST_REPLY
         self.name = scrub(f"The model server at {self.address.url}")
 
-    async def post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        """The JSON reply from `path` under the base address. A streamed chat completion comes back assembled."""
-        return await self._post(path, body, self._read_json)
+    async def post(self, path: str, body: Mapping[str, Any], dialect: Dialect = CHAT) -> dict[str, Any]:
+        """The JSON reply from `path` under the base address. A streamed one comes back assembled."""
+        return await self._post(path, body, lambda response: self._read_json(response, dialect))
 
     async def post_text(self, path: str, body: Mapping[str, Any]) -> str:
         """The same, for a path that answers in plain text."""
         return await self._post(path, body, _read_start)
 
     async def _post(self, path: str, body: Mapping[str, Any], read: Callable[[Response], Awaitable[_T]]) -> _T:
-        url = urlunsplit(self._parts._replace(path=self._parts.path.rstrip("/").removesuffix(path) + path))
-        data = _encode(body)
+        if (url := self._urls.get(path)) is None:
+            base = self._parts.path.rstrip("/").removesuffix(path).removesuffix(CHAT.path)
+            url = self._urls[path] = urlunsplit(self._parts._replace(path=base + path))
+        data, headers = _encode(body), self._messages_headers if path == "/messages" else self._headers
         throttle = (await loop_resources()).throttles[url, body.get("model"), hash(self.address.key)]
-        return await throttle.run(lambda: self._exchange(url, data, read))
+        return await throttle.run(lambda: self._exchange(url, headers, data, read))
 
-    async def _exchange(self, url: str, data: bytes, read: Callable[[Response], Awaitable[_T]]) -> _T:
+    async def _exchange(
+        self, url: str, headers: dict[str, str], data: bytes, read: Callable[[Response], Awaitable[_T]]
+    ) -> _T:
         try:
-            async with asyncio.timeout(self._timeout), self._transport.post(url, self._headers, data) as response:
+            async with time_limit(self._timeout), self._transport.post(url, headers, data) as response:
                 if response.status < 300:
                     return await read(response)
                 text, advice = await _read_start(response), self.address.key_advice
@@ -70,13 +77,15 @@ class Endpoint:
                 f"{self.name} did not finish its reply in {self._timeout:g} s. Raise timeout in completion_params."
             ) from None
 
-    async def _read_json(self, response: Response) -> dict[str, Any]:
+    async def _read_json(self, response: Response, dialect: Dialect) -> dict[str, Any]:
         if "text/event-stream" in response.headers.get("content-type", ""):
-            return await self._read_stream(response)
+            body = await self._read_stream(response, dialect)
+            raise_embedded_error(body, self.name)
+            return body
         return self._parse(b"".join([chunk async for chunk in self._bounded(response)]))
 
-    async def _read_stream(self, response: Response) -> dict[str, Any]:
-        events, completion = EventParser(), CHAT.stream(self.name)
+    async def _read_stream(self, response: Response, dialect: Dialect) -> dict[str, Any]:
+        events, completion = EventParser(), dialect.stream(self.name)
         async for chunk in self._bounded(response):
             for event in events.feed(chunk):
                 if event == b"[DONE]":
@@ -135,14 +144,21 @@ class _Headers(dict[str, str]):
         return f"<headers: {', '.join(self)}>"
 
 
-def _headers(address: Address, extra: object) -> dict[str, str]:
+def _headers(address: Address, extra: object, *, for_messages: bool = False) -> dict[str, str]:
     if not isinstance(extra, Mapping):
         raise ConfigurationError(f"extra_headers must be a dict, not {type(extra).__name__}.")
     redact({"headers": extra})  # Called for its effect: keys among the values are remembered.
-    headers = {"content-type": "application/json", "user-agent": "eval-protocol"}
+    headers = {"content-type": "application/json", "user-agent": "eval-protocol", **address.headers}
+    if for_messages:
+        headers["anthropic-version"] = "2023-06-01"
     if address.key:
         remember(key := str(address.key).strip())
-        headers["authorization"] = f"Bearer {key}"
+        as_anthropic = for_messages and not address.bearer_only
+        if as_anthropic:
+            headers["x-api-key"] = key
+        # Other servers that speak Messages, vLLM among them, look for the key here.
+        if not (as_anthropic and address.official):
+            headers["authorization"] = f"Bearer {key}"
     headers |= {str(name).lower(): str(value).strip() for name, value in extra.items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[ -~\t]*", name + value):

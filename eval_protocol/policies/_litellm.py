@@ -1,16 +1,17 @@
 """Providers outside the table, through LiteLLM."""
 
-import asyncio
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
-from eval_protocol._dialects import CHAT, LITELLMS_OWN, well_formed
+from eval_protocol._clock import time_limit
+from eval_protocol._dialects import CHAT, LITELLMS_OWN, quirks_of, well_formed
 from eval_protocol._optional import require
 from eval_protocol._secrets import is_secret_name, redact, remember
 from eval_protocol.exceptions import ConfigurationError, DeadlineExceededError, EvalProtocolError, UnreachableError
-from eval_protocol.models import native_of
-from eval_protocol.policies._chat_policy import ChatPolicy
+from eval_protocol.models import Message, native_of
+from eval_protocol.policies._chat_policy import ChatPolicy, read_turn
 from eval_protocol.policies._cost import listed_prices
 from eval_protocol.policies._errors import error_for_status, excerpt
 from eval_protocol.policies._params import DEFAULT_TIMEOUT, take, take_timeout
@@ -29,6 +30,10 @@ class LiteLLMPolicy(ChatPolicy):
         for option in ("http_client", "proxy", "max_response_bytes"):
             if option in params:
                 raise ConfigurationError(f"{option} is not supported for {model}, which goes through LiteLLM.")
+        if (api := params.pop("api", CHAT.name)) != CHAT.name:
+            raise ConfigurationError(f"api={api!r} is not supported for {model}, since LiteLLM chooses the format.")
+        if params.get("stream"):
+            params.setdefault("stream_options", {"include_usage": True})
         self._litellm = _import_litellm(model)
         self._timeout = take_timeout(params) or DEFAULT_TIMEOUT
         _remember_keys(params)
@@ -43,8 +48,8 @@ class LiteLLMPolicy(ChatPolicy):
                 params.setdefault("api_key", shared_key or "none")
         request = params | {"model": model, "timeout": self._timeout, "max_retries": 0}
         prices = listed_prices(prefix, name) if not url or prefix.startswith(_ADDRESS_PER_CUSTOMER) else {}
-        source = source_of(CHAT.name, f"litellm/{prefix}/{name}", str(url) if url else None)
-        super().__init__(f"{model}, through LiteLLM,", request, prices, source=source, send_reasoning=False)
+        self._source = source_of(CHAT.name, f"litellm/{prefix}/{name}", str(url) if url else None)
+        super().__init__(f"{model}, through LiteLLM,", request, prices, quirks_of(prefix, name))
 
     def _provider_of(self, model: str) -> tuple[str, str]:
         try:
@@ -53,12 +58,15 @@ class LiteLLMPolicy(ChatPolicy):
             raise ConfigurationError(f"LiteLLM does not know the provider of {model!r}. {_advice(model)}") from None
         return prefix, name
 
-    def _read(self, body: dict[str, Any]) -> Turn:
+    async def _ask(
+        self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] | None, more: dict[str, Any]
+    ) -> Turn:
+        body = await self._send(CHAT.write_request(messages, tools, self._params | more, self._source))
         if self._translated:
-            return super()._read(body)
+            return read_turn(body, self._server, self._source)
         for choice in body.get("choices") or ():
             choice["message"] = _as_the_server_sent(choice["message"])
-        turn = super()._read(body)
+        turn = read_turn(body, self._server, self._source)
         if self._params.get("stream") and (native := native_of(turn.message)):
             # In a stream, LiteLLM hides what the server called its reasoning, and the wrong name can get a 400.
             native.pop("reasoning_as", None)
@@ -73,7 +81,7 @@ class LiteLLMPolicy(ChatPolicy):
         import openai  # LiteLLM's errors derive from this package's.
 
         try:
-            async with asyncio.timeout(self._timeout):
+            async with time_limit(self._timeout):
                 reply = await self._litellm.acompletion(**request)
                 if not request.get("stream"):
                     return dict(reply.model_dump(warnings=False))

@@ -1,6 +1,7 @@
 """Where a model is served, and which key may go there. A key from the environment goes only to its own provider."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -16,7 +17,9 @@ class Provider:
     url_variables: tuple[str, ...] = ()
     """The provider's own way to move it. Whoever sets one means the key to follow."""
     hosted: bool = True
-    wants_reasoning_back: bool = False
+    native_api: str = "chat"
+    header_variables: Mapping[str, str] = field(default_factory=dict)
+    """Headers that the provider's SDK takes from the environment. They go with a key from there."""
 
 
 _VLLM = Provider(
@@ -26,13 +29,25 @@ _VLLM = Provider(
     hosted=False,
 )
 _OLLAMA = Provider("http://localhost:11434/v1", hosted=False)
+_ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", ("OPENAI_API_KEY",), ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
-    "anthropic": Provider("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",)),
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        native_api="responses",
+        header_variables={"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com/v1",
+        ("ANTHROPIC_API_KEY", _ANTHROPIC_TOKEN),
+        ("ANTHROPIC_BASE_URL",),
+        native_api="messages",
+    ),
     "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
     "cerebras": Provider("https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",)),
     "deepinfra": Provider("https://api.deepinfra.com/v1/openai", ("DEEPINFRA_API_KEY",)),
-    "deepseek": Provider("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), wants_reasoning_back=True),
+    "deepseek": Provider("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)),
     "fireworks_ai": Provider("https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY", "FIREWORKS_AI_API_KEY")),
     "groq": Provider("https://api.groq.com/openai/v1", ("GROQ_API_KEY",)),
     "mistral": Provider("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
@@ -54,6 +69,9 @@ class Address:
     """Where the key came from, or why there is none, for when the server turns it down."""
     official: bool = False
     """It is the provider's public service, so the provider's prices apply."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    bearer_only: bool = False
+    """The key is a token, which Anthropic does not take in x-api-key."""
 
 
 _FALLBACK_VARIABLES = ("EP_LLM_API_BASE", "EP_LLM_BASE_URL")
@@ -72,6 +90,8 @@ def find_address(prefix: str, base_url: str | None, api_key: str | None) -> Addr
     """The address is `base_url`, else EP_LLM_API_BASE or EP_LLM_BASE_URL, else the provider's."""
     provider = PROVIDERS[prefix]
     home = _from_environment(provider.url_variables)[1] or provider.url
+    if provider.native_api == "messages":  # Anthropic's SDK adds the version to its address.
+        home = home.rstrip("/").removesuffix("/v1") + "/v1"
     url = str(base_url or fallback_url() or home)
     origin = _origin(url)
     official = provider.hosted and origin == _origin(provider.url)
@@ -84,7 +104,9 @@ def find_address(prefix: str, base_url: str | None, api_key: str | None) -> Addr
         variables = ("EP_LLM_API_KEY", *variables)
     variable, key = _from_environment(variables)
     if key:
-        return Address(url, key, f"The key came from {variable}.", official)
+        named = provider.header_variables if variable in provider.key_variables else {}
+        headers = {header: value for header, name in named.items() if (value := _from_environment((name,))[1])}
+        return Address(url, key, f"The key came from {variable}.", official, headers, variable == _ANTHROPIC_TOKEN)
     if official:
         raise ConfigurationError(
             f"{prefix}/ models need a key. Set {provider.key_variables[0]}, or add api_key to completion_params. "
@@ -102,7 +124,7 @@ def source_of(api: str, model: str, url: str | None) -> str:
         return source
     # Any piece of an address may be a secret. A key beside it may be replaced while the server stays the same.
     parts = urlsplit(url)
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix(f"/{api}")
     return f"{source}@{digest([parts.netloc.rpartition('@')[2].lower(), path])[:12]}"
 
 

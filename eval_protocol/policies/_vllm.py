@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from eval_protocol._dialects import reading_reply
+from eval_protocol._dialects import CHAT, Dialect, reading_reply
 from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import TurnTokens, Usage
@@ -14,21 +14,25 @@ from eval_protocol.policies._policy import Turn
 
 
 class VLLMPolicy(OpenAIPolicy):
-    _wraps_regex = False
-
     def __init__(self, prefix: str, name: str, params: dict[str, Any]) -> None:
         super().__init__(prefix, name, params)
+        self._wraps_regex = self.api != CHAT.name
         if old := [option for option in self._params if option.startswith("guided_")]:
             raise ConfigurationError(f"vLLM accepts {', '.join(old)} and ignores it. Use structured_outputs.")
 
     def _constraint_fields(self, constraint: Constraint) -> dict[str, Any]:
+        if self._wraps_regex:
+            return super()._constraint_fields(constraint)
         return {"structured_outputs": structured_outputs(constraint)}
 
-    async def _send(self, request: dict[str, Any]) -> dict[str, Any]:
-        return await super()._send({"return_token_ids": True, "logprobs": True} | request)
+    async def _send(self, dialect: Dialect, request: dict[str, Any]) -> dict[str, Any]:
+        ids = {"return_token_ids": True, "logprobs": True} if dialect is CHAT else {}
+        return await super()._send(dialect, ids | request)
 
-    def _read(self, body: dict[str, Any]) -> Turn:
-        turn = super()._read(body)
+    def _read(self, dialect: Dialect, body: dict[str, Any]) -> Turn:
+        turn = super()._read(dialect, body)
+        if dialect is not CHAT:
+            return replace(turn, token_error=f'vLLM returns token ids with api="chat", and not {dialect.name!r}.')
         logprobs = turn.message.logprobs
         if not self._params.get("logprobs"):
             # The numbers are kept with the ids. The server's own form is many times as large.

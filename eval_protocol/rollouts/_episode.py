@@ -14,7 +14,7 @@ from eval_protocol.actions import Constraint
 from eval_protocol.environments import Environment, Step
 from eval_protocol.exceptions import ConfigurationError, ContextLengthError, DeadlineExceededError
 from eval_protocol.models import CompletionParams, EvaluationRow, TerminationReason
-from eval_protocol.policies import Policy, Turn, recorded
+from eval_protocol.policies import Policy, Turn, recorded, with_defaults
 from eval_protocol.rollouts._description import ProcessorDescription, with_settings
 from eval_protocol.rollouts._final_state import FinalState, keep_final_state
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
@@ -45,9 +45,7 @@ class EpisodeProcessor(RolloutProcessor, ABC):
 
     async def rollout(self, row: EvaluationRow, config: RolloutProcessorConfig) -> EvaluationRow:
         started = time.perf_counter()
-        params = {**self.default_completion_params, **config.completion_params}
-        if "max_completion_tokens" in params and "max_tokens" not in config.completion_params:
-            params.pop("max_tokens", None)
+        params = with_defaults(self.default_completion_params, config.completion_params)
         if self.default_completion_params or not row.input_metadata.completion_params:
             row.input_metadata.completion_params = redact(params)
         system_prompt = params.pop("system_prompt", None)

@@ -44,6 +44,7 @@ class ModelServer:
         self.script = script
         self.requests = []
         self.headers = []
+        self.paths = []
 
     def params(self, model="scripted", **more):
         """The completion_params that reach this server."""
@@ -53,6 +54,7 @@ class ModelServer:
         body = json.loads(await request.read())
         self.requests.append(body)
         self.headers.append(request.headers.copy())
+        self.paths.append(request.match_info["path"])
         reply = self.script(body)
         if inspect.isawaitable(reply):
             reply = await reply
@@ -62,7 +64,7 @@ class ModelServer:
 
     async def _start(self):
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_post("/v1/{path:chat/completions|responses|messages}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()

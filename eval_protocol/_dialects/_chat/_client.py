@@ -5,33 +5,20 @@ from typing import Any
 
 from eval_protocol._dialects._chat._native import note_native, with_native, without_native
 from eval_protocol._dialects._dialect import Turn
+from eval_protocol._dialects._quirks import QUIRKS
 from eval_protocol._dialects._reading import given, raise_reported_error, reading_reply, withheld
 from eval_protocol._dialects._text import arguments_object
 from eval_protocol.exceptions import UnavailableError
 from eval_protocol.models import FunctionCall, Message, ToolCall, Usage, native_of
 
-_FINISH_REASONS = {
-    "max_tokens": "length",
-    "model_length": "length",
-    "eos": "stop",
-    "eos_token": "stop",
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-}
-_INTERRUPTED = ("error", "abort", "insufficient_system_resource")
-# As DeepSeek and LiteLLM count them, beside the standard details. Both include them in prompt_tokens.
-_CACHE_COUNTS = {
-    "prompt_cache_hit_tokens": "cached_tokens",
-    "cache_read_input_tokens": "cached_tokens",
-    "cache_creation_input_tokens": "cache_write_tokens",
-}
+_FINISH_REASONS = {theirs: ours for quirk in QUIRKS for theirs, ours in quirk.finish_reasons.items()}
+_CACHE_COUNTS = {theirs: ours for quirk in QUIRKS for theirs, ours in quirk.usage_names.items()}
 NAME = "chat"
 
 
 def write_params(params: Mapping[str, Any]) -> dict[str, Any]:
     """Every server has parameters of its own, so all are passed on."""
-    return {"stream_options": {"include_usage": True}, **params} if params.get("stream") else dict(params)
+    return dict(params)
 
 
 def write_request(
@@ -68,16 +55,20 @@ def read_reply(body: Mapping[str, Any], server: str = "The server", source: str 
     with reading_reply(server):
         choice = body["choices"][0]
         raise_reported_error(choice, server)
-        reason = choice.get("finish_reason") and choice["finish_reason"].lower()
-        if reason in _INTERRUPTED:
-            raise UnavailableError(f"{server} gave up on the reply (finish_reason {reason!r}).")
-        if reason and reason.startswith("content_filter"):
-            raise withheld(server, choice["finish_reason"].partition(":")[2])
-        message = read_message(choice["message"], choice.get("logprobs"))
-        note_native(message, choice["message"], source or NAME)
+        stated = choice.get("finish_reason") or ""
+        reason = stated.lower().partition(":")[0]
+        reason = _FINISH_REASONS.get(reason, reason)
+        if reason == "error":
+            raise UnavailableError(f"{server} gave up on the reply (finish_reason {stated.lower()!r}).")
+        if reason == "content_filter":
+            raise withheld(server, stated.removeprefix("content_filter").strip(": "))
+        sent = choice.get("message") or {} if reason == "bad_call" else choice["message"]
+        message = read_message(sent, choice.get("logprobs"))
+        note_native(message, sent, source or NAME)
         if not (reason or message.content or message.tool_calls or message.function_call):
             raise UnavailableError(f"{server} sent an empty reply with no finish_reason.")
-        return Turn(message=message, finish_reason=_FINISH_REASONS.get(reason, reason or None), usage=_read_usage(body))
+        reason = "stop" if reason == "bad_call" else reason or None
+        return Turn(message=message, finish_reason=reason, usage=_read_usage(body))
 
 
 def split_content(parts: list[dict[str, Any]]) -> tuple[str | None, str]:

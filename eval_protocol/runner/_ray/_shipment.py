@@ -182,7 +182,7 @@ def _variables_to_send(members: Sequence[CompletionParams], same_machine: bool) 
     wanted = set(ADDRESS_VARIABLES)
     for model in (str(params["model"]) for params in members if params.get("model")):
         provider = PROVIDERS.get(model.partition("/")[0] if "/" in model else "openai")
-        wanted.update(provider.key_variables if provider else ())
+        wanted.update([*provider.key_variables, *provider.header_variables.values()] if provider else ())
     return [name for name in os.environ if name in wanted or name.startswith("EP_")]
 
 

@@ -11,6 +11,7 @@ SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _MORE_SAMPLING = ("presence_penalty", "frequency_penalty", "logit_bias")
 # These say which model an evaluation calls and how it is reached. In training that is the trainer's model.
 _OF_A_SERVER = (
+    "api",
     *("base_url", "api_base", "api_key", "api_version", "extra_headers", "headers", "default_headers", "http_client"),
     *("client", "proxy", "ssl_verify", "stream", "stream_options", "max_response_bytes", "drop_params"),
     *("input_cost_per_token", "output_cost_per_token", "cache_read_input_token_cost"),
