@@ -33,3 +33,7 @@ def event_bytes(*events):
 
 def stream(*events):
     return web.Response(body=event_bytes(*events), content_type="text/event-stream")
+
+
+def refused(words, status=400, **more):
+    return web.json_response({"error": {"message": words, "type": "invalid_request_error", **more}}, status=status)
