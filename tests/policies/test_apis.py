@@ -73,6 +73,7 @@ async def test_a_tool_loop_keeps_its_reasoning_at_the_providers_own_host(home, a
 
 
 @both
+@pytest.mark.filterwarnings("ignore:.*ignores logit_bias")
 @pytest.mark.parametrize(
     "more", [{"logit_bias": {"1": 1}}, {"stop": "."}, {"extra_body": {"top_p": 1}}, {"api": "chat"}]
 )
