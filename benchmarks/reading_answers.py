@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from eval_protocol import EvaluationRow, Message, scorers
+from eval_protocol.scorers._judges._verdicts import UnclearError, defused, read_verdict
 from eval_protocol.scorers._symbolic import _stated
-from eval_protocol.scorers._verdicts import UnclearError, defused, read_verdict
 
 PIECES = [
     *"a1 \n`*_{}($A", "1 ", "1,", "111 ", "1 or ", "A, ", "A. x\n", "not 1 ", "answer is ", "Answer: A\n",

@@ -10,6 +10,8 @@ import pytest
 from eval_protocol.cli import main
 from eval_protocol.pytest._flags import _FLAGS
 from tests.plugin.conftest import project  # noqa: F401
+from tests.support.judges import by_length, shown
+from tests.support.model_server import add_numbers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +26,7 @@ BLOCKS = {
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_code_runs(name, project, model_server, monkeypatch):  # noqa: F811
+    model_server.script = lambda request: (by_length if shown(request) else add_numbers)(request)
     monkeypatch.setenv("EP_LLM_BASE_URL", model_server.url)
     monkeypatch.setattr(sys, "path", [str(project.path), *sys.path])
     code = BLOCKS[name]

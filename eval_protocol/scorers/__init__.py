@@ -8,8 +8,9 @@ from eval_protocol.scorers._all_of import all_of
 from eval_protocol.scorers._choice import multiple_choice
 from eval_protocol.scorers._code import code_tests
 from eval_protocol.scorers._environment import environment_return, environment_win
-from eval_protocol.scorers._judge import judge
+from eval_protocol.scorers._judges import faithfulness, judge, pairwise, ranking
 from eval_protocol.scorers._numeric import numeric
+from eval_protocol.scorers._overlap import token_f1
 from eval_protocol.scorers._structure import json_schema, think_answer
 from eval_protocol.scorers._symbolic import symbolic
 from eval_protocol.scorers._text import exact, regex
@@ -22,13 +23,17 @@ __all__ = [
     "environment_return",
     "environment_win",
     "exact",
+    "faithfulness",
     "json_schema",
     "judge",
     "multiple_choice",
     "numeric",
+    "pairwise",
+    "ranking",
     "regex",
     "symbolic",
     "think_answer",
+    "token_f1",
     "tool_calls",
     "weighted",
 ]

@@ -52,6 +52,7 @@ _UNIT = re.compile(r"\$?\)?(?:\\\))? ?(\\?%|[a-z]{1,15}(?: [a-z]{1,15})?)?")
 _NOT_UNITS = {"or", "if", "depending", "in", "of", "and", "but", "as", "since", "because", "maybe", "is"}
 _WORKING = re.compile(r"[^()]{0,200}?\d[^()]{0,200}?\b(?:so|therefore|thus|leaving|gives|makes)\b\D{1,60}\d")
 _A_GIVEN = re.compile(r"\b(?:in|for|over|after|across|per) \Z", re.IGNORECASE)
+_THE_GIVEN = re.compile(r"\b(?:in|for|over|after|across) (?:the|all|those|these) \Z")
 _RESULT_FOLLOWS = re.compile(r"(?:[=≈]|\bis|equals) ?\$?\Z")
 _GOES_ON = re.compile(r":\d\d|[a-z] ?[-+] ?\d")
 _ROUNDED = re.compile(r", or (?:about|roughly|approximately|around) \$?\Z")
@@ -143,6 +144,8 @@ class _Numbers(Reader):
         if runs[1:] and _ROUNDED.search(self.page.before(runs[-1].start, 24)):
             runs.pop()
         sentence = runs[-1].start - len(self.page.before(runs[-1].start, 300))
+        if runs[1:] and runs[-2].start >= sentence and _THE_GIVEN.search(self.page.before(runs[-1].start, 20)):
+            runs.pop()
         stressed = [run for run in runs if run.start >= sentence and self.page.is_bold(run.start)]
         stressed = [run for run in stressed if not _A_GIVEN.search(self.page.before(run.start, 10))] or stressed
         run = stressed[0] if len(stressed) == 1 else runs[-1]
@@ -151,7 +154,7 @@ class _Numbers(Reader):
     def _asides(self, runs: list[Run]) -> Iterator[re.Match[str]]:
         """Parentheses with words in them, unlike those of arithmetic."""
         found = _PARENTHESES.finditer(self.text, runs[0].end, runs[-1].end + 200)
-        return (aside for aside in found if re.search(r"[^\W\d]{2}", aside[0]))
+        return (aside for aside in found if re.search(r"[^\W\d]\.?[^\W\d]", aside[0]))
 
     def _unit(self, mention: Mention) -> str:
         unit = _UNIT.match(self.text, mention.end)

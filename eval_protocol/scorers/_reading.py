@@ -88,6 +88,10 @@ def quoted(value: Any) -> str:
     return text if len(text) <= 100 else f"{text[:60]}...{text[-37:]}"
 
 
+def scored(score: float, reason: str) -> EvaluateResult:
+    return as_verdict(EvaluateResult(score=score, reason=reason))
+
+
 def right(reason: str) -> EvaluateResult:
     return as_verdict(EvaluateResult(score=1.0, reason=reason))
 

@@ -3,9 +3,24 @@
 The unit is the question: repeats of one question are not independent, so they are averaged before anything else.
 """
 
+from eval_protocol.stats._agreement import Agreement, Rate, agreement
+from eval_protocol.stats._corrected import Corrected, corrected_score
 from eval_protocol.stats._difference import Difference, paired_difference
 from eval_protocol.stats._estimate import Estimate, bootstrap_mean, estimate
 from eval_protocol.stats._moments import deviation as deviation, mean_of as mean_of
 from eval_protocol.stats._pass_rates import pass_all_k, pass_at_k
 
-__all__ = ["Difference", "Estimate", "bootstrap_mean", "estimate", "paired_difference", "pass_all_k", "pass_at_k"]
+__all__ = [
+    "Agreement",
+    "Corrected",
+    "Difference",
+    "Estimate",
+    "Rate",
+    "agreement",
+    "bootstrap_mean",
+    "corrected_score",
+    "estimate",
+    "paired_difference",
+    "pass_all_k",
+    "pass_at_k",
+]

@@ -13,6 +13,7 @@ _NAMED = r"(?:(?:options?|choices?|letter|answer) )?"
 _UNSURE = r"(?:maybe|perhaps|possibly|probably|even|else)"
 
 SENTENCE_END = re.compile(r"[.!?](?=\s|\Z)|[\n。]")
+ABBREVIATION = re.compile(r"(?:\.[A-Z]|\b(?:St|Dr|Mrs?|Ms|Mt|Ft|[A-Z]))\. \Z")
 DECLARATION = _words(
     r"(?:(?P<final>\bfinal[ _](?:answer|result)|最终答案|最終答案)"
     r"|\banswers?|\b(?:correct|right|best|my|final) (?:options?|choices?|one|letter)"
@@ -20,7 +21,7 @@ DECLARATION = _words(
     r"|\b(?:respuesta|resposta|réponse|risposta|antwort|ответ)(?: (?:correct[ae]|correta|corretta|finale?))?"
     r"|答案|答え|正解|정답)"
     r"(?: to (?:the|this|your) (?:question|problem)| here)?"
-    r"(?:[\"']? ?[:=]| [-\u2013\u2014] | ?$| (?:is|are|(?:would|must|should|will) be|es|est|ist|é|è)\b:?"
+    r"(?:[\"']? ?[:=→]| [-\u2013\u2014] | ?$| (?:is|are|(?:would|must|should|will) be|es|est|ist|é|è)\b:?"
     r"| ?(?:应该|应)?[是为為は은는]:?)\s{0,8}"
     r"|(?:故|所以|因此|应)选:? ?"
     r"|^(?:####|A:) ?(?=[-$]{0,2}[\d.,/]{1,40}(?<!\.)(?: ?%| [a-z]{1,12})?\.? {0,4}$)"
@@ -39,17 +40,17 @@ LEADS_TO_A_VALUE = _words(
 )
 A_BOUND = _words(rf"(?:at (?:least|most)|(?:more|less|greater|fewer) than|over|under|above|below|[<>≤≥]) ?{_DRESS}")
 A_COMPARISON = _words(r" (?:more|less|fewer|times|higher|lower)\b")
-OPEN_ENDED = _words(rf"{_DRESS} or (?:more|less|fewer|higher|lower)\b")
+OPEN_ENDED = _words(rf"{_DRESS} or (?:more|less|fewer|higher|lower)\b| otherwise\b")
 TAKES_BACK = _words(
     r"\b(?:no,? wait|wait[,.!]? (?:no\b|(?:that|this)(?!(?:'s| is)? (?:right|correct|matches|works|checks))|actually)"
     r"|actually,? (?=it(?:'s| is| should)|the (?:\w+ )?answer|no\b)|I made (?:a mistake|an error)"
-    r"|I (?:was wrong|forgot|misread|missed)|correction:|scratch that|on second thought"
+    r"|I (?:was wrong|forgot|misread|missed|meant?)|correction:|scratch that|on second thought"
     r"|(?P<of_the_last>which|that|this)(?: is|'s| was) (?:wrong|incorrect)(?=[.,:]))"
 )
 ASIDE = _words(
     r"(?:^|(?<=[.!?] ))[^\w\n]{0,6}"
     r"(?:(?:(?:double[- ]|quick |sanity |to |let me |let's )?(?:check|verify)|verification|note|confidence|sources?)"
-    r" ?(?::|$)|let me know"
+    r" ?(?::|$)|here(?:'s| is) why|let me know"
     r"|would you like|do you want|feel free|if you(?:'d| would)? (?:like|want|need)|i hope|hope th)"
 )
 
@@ -68,7 +69,8 @@ DENIED_BEFORE = _words(
     r"|\b(?:wrong|incorrect) (?:answers?|options?|choices?|ones?)(?: is| are)?|不是|不选|排除)"
     rf"{_DRESS}{_NAMED}{_DRESS}\Z"
     r"|(?:(?:\bcannot|can't|unable to|impossible to|no way to) (?:\w+ )?(?:determine|tell|say|know|answer|solve|decide)"
-    r"|(?:\bnot|n't) (?:sure|certain|know|enough information)|\bno idea)(?:(?!\bbut\b|\bso\b|[;:]).)*\Z"
+    r"|(?:\bnot|n't) (?:sure|certain|know|enough information|say|specify)|\bno idea)"
+    r"(?:(?!\bbut\b|\bso\b|[;:]).)*\Z"
 )
 DENIED_AFTER = _words(
     rf"{_DRESS} ?(?:(?:is|are|was|seems?|would be) (?:also |both |all |clearly |tempting but )?"

@@ -170,4 +170,7 @@ def declared_text(answer: str) -> str | None:
     last = next(page.declarations(), None)
     if last is None or phrases.TAKES_BACK.search(page.text, last.end):
         return None
-    return page.text[last.start : last.end].strip() or None
+    end = last.end
+    while last.kind != "box" and phrases.ABBREVIATION.search(page.text, max(0, end - 4), end + 2):
+        end = page.sentence_end(end + 1)
+    return page.text[last.start : end].strip() or None

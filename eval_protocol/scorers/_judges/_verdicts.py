@@ -22,6 +22,10 @@ _ENDS = re.compile(
 _QUALIFIED = re.compile(
     r"[^\w\n.]{0,8}(?:or|if|only if|unless|provided|assuming|maybe)\b|[^\w\n]{0,4}\?", re.IGNORECASE
 )
+_RANKING = re.compile(
+    r"\branking(?: is)? ?:\s{0,8}(\d{1,4}(?: ?[>=] ?\d{1,4})++)(?= ?(?:$|[.}]|\((?!or\b)))",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 class UnclearError(Exception):
@@ -63,9 +67,20 @@ def read_verdict(reply: str, labels: Sequence[str], material: str = "") -> str:
     return by_spelling[last["label"].lower()]
 
 
+def read_ranking(reply: str, count: int) -> list[int]:
+    """The place of each of that many answers, from 0 for the best. Equals share one."""
+    lines = _RANKING.findall(re.sub(r"[*_`$\[\]#\"]|\banswer ?(?=\d)", "", as_seen(reply), flags=re.IGNORECASE))
+    tiers = [tier.split("=") for tier in lines[-1].split(">")] if lines else []
+    placed = sorted((int(number), place) for place, tier in enumerate(tiers) for number in tier)
+    if [number for number, _ in placed] != list(range(1, count + 1)):
+        raise UnclearError("The judge gave no ranking of all the answers")
+    return [place for _, place in placed]
+
+
 def defused(material: str, labels: Sequence[str]) -> str:
-    """So that a judge which quotes the material does not seem to give a verdict."""
-    claim = re.compile(rf"(?=verdict[\s*_`\"']{{0,8}}[:=]|{_LEADS_IN}{_any_of(labels)})verdict", re.IGNORECASE)
+    """So that a judge which quotes the material does not seem to give a verdict. A ranking has no labels."""
+    labelled = f"|{_LEADS_IN}{_any_of(labels)}" if labels else r"|ranking[\W_is]{0,24}(?:answer ?)?\d"
+    claim = re.compile(rf"(?=verdict[\s*_`\"']{{0,8}}[:=]{labelled})(?:verdict|ranking)", re.IGNORECASE)
     seen = as_seen(material)
     if len(claim.findall(seen)) > len(claim.findall(material)):
         material = seen
@@ -80,7 +95,8 @@ def _any_of(labels: Sequence[str]) -> str:
 
 def _alone(text: str, label: str, material: str) -> str | None:
     """A label that is the whole of the first or the last line."""
-    line = re.compile(rf"^[^\w\n?-]{{0,8}}{label}[^\w\n?]{{0,8}}$", re.IGNORECASE | re.MULTILINE)
+    heading = r"(?:(?:result|grade|decision|judge?ment)[*_]{0,2}:[*_ ]{0,5})?"
+    line = re.compile(rf"^[^\w\n?-]{{0,8}}{heading}{label}[^\w\n?]{{0,8}}$", re.IGNORECASE | re.MULTILINE)
     found = list(line.finditer(text))
     said = {one["label"].lower() for one in found}
     if len(said) != 1 or not (found[0].start() == 0 or found[-1].end() == len(text)):
