@@ -1,10 +1,11 @@
 """What Responses and Messages share: content as typed parts, and a reply as a list of reasoning, text and calls."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from eval_protocol._dialects._dialect import UntranslatableError
-from eval_protocol.models import Message, ToolCall, is_thinking, native_of
+from eval_protocol.models import Message, Native, ToolCall, is_thinking, keep_native, native_of
 
 Part = dict[str, Any]
 
@@ -43,6 +44,27 @@ def renamed(fields: Mapping[str, Any], *kept: str, **old_by_new: str) -> dict[st
     """Those of the named fields that have a value."""
     names = dict(zip(kept, kept, strict=True)) | old_by_new
     return {new: fields[old] for new, old in names.items() if fields.get(old) is not None}
+
+
+@dataclass
+class Gathered:
+    """A reply's parts, as they are read."""
+
+    texts: list[str] = field(default_factory=list)
+    thoughts: list[str] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    kept: list[Part] = field(default_factory=list)
+    plain: bool = True
+    """The text and then the calls say it all, so nothing has to be kept."""
+
+    def message(self, source: str) -> Message:
+        reasoning = "\n\n".join(self.thoughts) or None
+        made = Message(
+            role="assistant", content="".join(self.texts), reasoning_content=reasoning, tool_calls=self.calls or None
+        )
+        if not self.plain:
+            keep_native(made, Native(source=source, parts=self.kept))
+        return made
 
 
 def parts_for(message: Message, source: str) -> list[Part]:

@@ -69,13 +69,13 @@ class ChatPolicy(ABC):
         except InvalidArgumentError as error:
             if (rejected := rejected_call(error)) is None:
                 raise
-            names.restore(rejected.message)
-            return rejected
+            turn = rejected
+        else:
+            if not turn.message.tool_calls:
+                self._check_options(turn)
+                if constraint:
+                    self._check_constraint(turn, constraint)
         names.restore(turn.message)
-        if not turn.message.tool_calls:
-            self._check_options(turn)
-            if constraint:
-                self._check_constraint(turn, constraint)
         reported = turn.usage and (turn.usage.model_extra or {}).get("cost")
         cost = cost_of(turn.usage, self._given_prices, reported, self._listed_prices)
         return replace(turn, cost=cost) if cost else turn

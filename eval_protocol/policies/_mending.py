@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eval_protocol._dialects import Quirk, arguments_object, shows
-from eval_protocol.models import FunctionCall, Message, ToolCall
+from eval_protocol.models import FunctionCall, Message, ToolCall, Usage
 from eval_protocol.policies._errors import words_of
 from eval_protocol.policies._policy import Turn
 
@@ -84,7 +84,10 @@ def _plain(name: str) -> str:
 
 
 def rejected_call(error: Exception) -> Turn | None:
-    """The model's turn, where the provider answered with an error because the model wrote a bad call."""
+    """The model's turn, where the provider answered with an error because the model wrote a bad call.
+
+    Like any refused request it counts as no tokens. Unknown usage would stop a run that has a budget.
+    """
     words = words_of(error)
     if not shows("bad_call", words):
         return None
@@ -93,7 +96,7 @@ def rejected_call(error: Exception) -> Turn | None:
     written = arguments_object(text) or {}
     name, arguments = written.get("name"), written.get("arguments")
     if not (isinstance(name, str) and isinstance(arguments, dict)):
-        return Turn(message=Message(role="assistant", content=text), finish_reason="stop")
+        return Turn(message=Message(role="assistant", content=text), finish_reason="stop", usage=Usage())
     # It broke only the schema. The tool tells the model so, as it would with any other provider.
     call = ToolCall(function=FunctionCall(name=name, arguments=json.dumps(arguments, ensure_ascii=False)))
-    return Turn(message=Message(role="assistant", tool_calls=[call]), finish_reason="tool_calls")
+    return Turn(message=Message(role="assistant", tool_calls=[call]), finish_reason="tool_calls", usage=Usage())

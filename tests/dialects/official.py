@@ -60,6 +60,15 @@ class Official:
         self.openai = openai.OpenAI(http_client=httpx2.Client(transport=transport), **options)
         self.anthropic = anthropic.Anthropic(http_client=httpx2.Client(transport=transport), **options)
 
+    def package(self, api):
+        return anthropic if api == "messages" else openai
+
+    def takes(self, api, request):
+        return fits(request, REQUEST_TYPES[api])
+
+    def validate_reply(self, api, body):
+        REPLY_TYPES[api].model_validate(body)
+
     def read(self, api, data, *, streamed, status=200):
         """The reply's text, reasoning, calls and counts of tokens."""
         kind = "text/event-stream" if streamed else "application/json"

@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from eval_protocol import exceptions
+from eval_protocol import AgentRolloutProcessor, OpenEnvRolloutProcessor, exceptions
 from eval_protocol.actions import Constraint
 from eval_protocol.models import Message
 from eval_protocol.policies import create_policy, with_defaults
@@ -15,6 +15,7 @@ from tests.dialects import replies
 from tests.dialects.conversations import SCHEMA
 from tests.dialects.replies import ANSWERS, EVENTS, WITH_CALLS, message, named_events, response
 from tests.policies.asking import ADD_TOOL, ask, refused, user
+from tests.support.evals import question, run_one
 from tests.support.model_server import completion, failure
 
 KEY = "made-up-key-0123456789"
@@ -285,3 +286,40 @@ async def test_reasoning_that_was_cut_off_is_marked_and_not_sent_back(server):
         turn = await policy.complete(user("?"))
         await policy.complete([*user("?"), turn.message, *user("Go on.")])
         assert (turn.finish_reason, "Ask for bolts" in json.dumps(server.requests[-1])) == ("length", False)
+
+
+async def test_a_call_that_was_cut_off_in_a_stream_is_not_completed_for_the_model(server):
+    sent = EVENTS["messages"](message(replies.tool_use(), stop_reason="max_tokens"))
+    server.script = lambda _: events(*sent[:-5], *sent[-3:])
+    turn = await ask(server.params(api="messages", stream=True))
+    assert (turn.finish_reason, turn.message.tool_calls[0].function.arguments) == ("length", '{"item": "bolt')
+
+
+async def test_logprobs_in_responses(server):
+    item, entry = replies.output_text("3"), {"token": "3", "logprob": -0.5, "bytes": [51], "top_logprobs": []}
+    with pytest.raises(exceptions.ConfigurationError, match="ignored logprobs"):
+        await ask(server.params(api="responses", logprobs=True))
+    item["content"][0]["logprobs"] = [entry]
+    server.script = lambda _: response(item)
+    assert (await ask(server.params(api="responses", logprobs=True))).message.logprobs == {"content": [entry]}
+    assert "message.output_text.logprobs" in server.requests[-1]["include"]
+
+
+@both
+def test_a_run_with_openenvs_defaults_is_scored_and_priced(home, api):
+    class WithDefaults(AgentRolloutProcessor):
+        default_completion_params = OpenEnvRolloutProcessor.default_completion_params
+
+    def stock(item: str) -> int:
+        """How many there are."""
+        return 120
+
+    home.script = lambda _: (WITH_CALLS if len(home.paths) == 1 else ANSWERS)[api]
+    agent = {"rollout_processor": WithDefaults(tools=[stock]), "completion_params": [{"model": NATIVE[api]}]}
+    (row,) = run_one(lambda row: "120" in row.get_answer(), [question("How many?")], home, **agent).rows()
+    assert (row.get_score(), row.input_metadata.completion_params) == (1, {"model": NATIVE[api]})
+    assert ("temperature" in home.requests[0], row.execution_metadata.cost_metrics.total_cost_dollar > 0) == (
+        False,
+        True,
+    )
+    assert "c2" in json.dumps(home.requests[1])

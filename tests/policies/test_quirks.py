@@ -58,7 +58,9 @@ def test_a_call_that_the_model_botched_counts_against_it(model_server, botched):
 async def test_a_call_that_broke_only_the_schema_reaches_the_tool(model_server):
     written = json.dumps({"name": "stock", "arguments": {"item": 7}})
     model_server.script = lambda _: refused("No match.", code="tool_use_failed", failed_generation=written)
-    (call,) = (await ask(at(model_server, "groq/llama"))).message.tool_calls
+    turn = await ask(at(model_server, "groq/llama", input_cost_per_token=1, output_cost_per_token=1))
+    (call,) = turn.message.tool_calls
+    assert turn.cost.total_cost_dollar == 0  # An unknown cost would stop a run that has a budget.
     assert (call.function.name, call.function.arguments) == ("stock", '{"item": 7}')
 
 

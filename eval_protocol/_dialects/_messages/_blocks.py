@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from eval_protocol._dialects._content import Part, lay_out, refusal, renamed
+from eval_protocol._dialects._content import Gathered, Part, lay_out, refusal, renamed
 from eval_protocol._dialects._text import arguments_object
-from eval_protocol.models import FunctionCall, Message, Native, ToolCall, keep_native
+from eval_protocol.models import FunctionCall, Message, ToolCall
 
 API = "Messages"
 
@@ -81,35 +81,25 @@ def write_blocks(message: Message, kept: list[Part]) -> list[Part]:
 
 
 def read_blocks(blocks: Sequence[Mapping[str, Any]], source: str) -> Message:
-    texts: list[str] = []
-    thoughts: list[str] = []
-    calls: list[ToolCall] = []
-    kept: list[Part] = []
-    plain = True
+    read = Gathered()
     for block in blocks:
         if block["type"] == "text":
-            texts.append(block["text"])
-            kept.append({"type": "text", "text": len(block["text"])})
+            read.texts.append(block["text"])
+            read.kept.append({"type": "text", "text": len(block["text"])})
             if block.get("citations"):
-                kept[-1]["citations"] = block["citations"]
-            plain = plain and not (block.get("citations") or calls)
+                read.kept[-1]["citations"] = block["citations"]
+            read.plain = read.plain and not (block.get("citations") or read.calls)
         elif block["type"] == "tool_use":
             # A stream that was cut off leaves the model's text in place of an object.
             sent = block.get("input") or {}
             arguments = sent if isinstance(sent, str) else json.dumps(sent, ensure_ascii=False)
-            calls.append(ToolCall(id=block["id"], function=FunctionCall(name=block["name"], arguments=arguments)))
-            kept.append({"call": calls[-1].id, **renamed(block, "caller", "toolset_name")})
+            read.calls.append(ToolCall(id=block["id"], function=FunctionCall(name=block["name"], arguments=arguments)))
+            read.kept.append({"call": read.calls[-1].id, **renamed(block, "caller", "toolset_name")})
         else:
             if block["type"] == "thinking" and block["thinking"]:
-                thoughts.append(block["thinking"])
-            kept.append({name: value for name, value in block.items() if value is not None and name != "cache_control"})
-            plain = False
-    message = Message(
-        role="assistant",
-        content="".join(texts),
-        reasoning_content="\n\n".join(thoughts) or None,
-        tool_calls=calls or None,
-    )
-    if not plain:
-        keep_native(message, Native(source=source, parts=kept))
-    return message
+                read.thoughts.append(block["thinking"])
+            read.kept.append(
+                {name: value for name, value in block.items() if value is not None and name != "cache_control"}
+            )
+            read.plain = False
+    return read.message(source)

@@ -4,9 +4,18 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from eval_protocol._dialects._content import Part, check_message, lay_out, parts_for, refusal, renamed, write_content
+from eval_protocol._dialects._content import (
+    Gathered,
+    Part,
+    check_message,
+    lay_out,
+    parts_for,
+    refusal,
+    renamed,
+    write_content,
+)
 from eval_protocol._dialects._text import arguments_object
-from eval_protocol.models import FunctionCall, Message, Native, ToolCall, keep_native
+from eval_protocol.models import FunctionCall, Message, ToolCall
 
 API = "Responses"
 _FILE_FIELDS = ("file_data", "file_id", "file_url", "filename")
@@ -83,40 +92,30 @@ def read_part(part: Part) -> Part:
 
 def read_items(items: Sequence[Mapping[str, Any]], source: str) -> Message:
     """The assistant's message that one reply's items make."""
-    texts: list[str] = []
-    thoughts: list[str] = []
-    calls: list[ToolCall] = []
+    read = Gathered()
     logprobs: list[Any] = []
-    kept: list[Part] = []
-    plain = True
     for item in items:
         kind = item.get("type") or "message"
         if kind == "message":
             parts = [{"text": item["content"]}] if isinstance(item["content"], str) else item["content"]
-            texts.append("".join(part.get("text") or part.get("refusal") or "" for part in parts))
+            read.texts.append("".join(part.get("text") or part.get("refusal") or "" for part in parts))
             logprobs += [entry for part in parts for entry in part.get("logprobs") or ()]
-            kept.append({"type": "message", "text": len(texts[-1]), **renamed(item, "id", "phase")})
+            read.kept.append({"type": "message", "text": len(read.texts[-1]), **renamed(item, "id", "phase")})
             if cited := [note for part in parts for note in part.get("annotations") or ()]:
-                kept[-1]["annotations"] = cited
-            plain = plain and not (item.get("phase") or cited or calls or len(texts) > 1)
+                read.kept[-1]["annotations"] = cited
+            read.plain = read.plain and not (item.get("phase") or cited or read.calls or len(read.texts) > 1)
         elif kind in ("function_call", "custom_tool_call"):
-            calls.append(_read_call(item))
+            read.calls.append(_read_call(item))
             # A custom call's id has a prefix that OpenAI refuses on a function call.
-            kept.append({"call": calls[-1].id, **(renamed(item, "id") if kind == "function_call" else {})})
+            read.kept.append({"call": read.calls[-1].id, **(renamed(item, "id") if kind == "function_call" else {})})
         else:
             if kind == "reasoning":
-                thoughts += [part["text"] for part in item.get("content") or item.get("summary") or ()]
-            kept.append({name: value for name, value in item.items() if value is not None})
-            plain = False
-    message = Message(
-        role="assistant",
-        content="".join(texts),
-        reasoning_content="\n\n".join(thoughts) or None,
-        tool_calls=calls or None,
-        logprobs={"content": logprobs} if logprobs else None,
-    )
-    if not plain:
-        keep_native(message, Native(source=source, parts=kept))
+                read.thoughts += [part["text"] for part in item.get("content") or item.get("summary") or ()]
+            read.kept.append({name: value for name, value in item.items() if value is not None})
+            read.plain = False
+    message = read.message(source)
+    if logprobs:
+        message.logprobs = {"content": logprobs}
     return message
 
 
