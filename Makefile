@@ -71,3 +71,4 @@ vite-app/node_modules/.ready: vite-app/package.json vite-app/package-lock.json
 .venvs/vllm/.ready: AFTER_INSTALL = $(@D)/bin/pip uninstall --quiet --yes torchvision torchaudio torchcodec
 # Only its task pages are used.
 .venvs/miniwob/.ready: AFTER_INSTALL = $(@D)/bin/pip install --quiet --no-deps miniwob==1.1.0
+.venvs/agents/.ready: AFTER_INSTALL = npm install --silent --prefix $(@D) @openai/codex@0.177.3

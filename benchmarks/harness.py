@@ -36,9 +36,13 @@ def median(costs):
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-@contextmanager
 def scripted_server():
-    with subprocess.Popen([sys.executable, HERE / "scripted_server.py"], stdout=subprocess.PIPE, text=True) as server:
+    return serving("scripted_server.py")
+
+
+@contextmanager
+def serving(script):
+    with subprocess.Popen([sys.executable, HERE / script], stdout=subprocess.PIPE, text=True) as server:
         try:
             yield f"http://127.0.0.1:{int(server.stdout.readline())}"
         finally:

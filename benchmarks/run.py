@@ -92,6 +92,21 @@ def episodes(server):
         yield f"Episodes of {turns} turns", figures, *target
 
 
+def agents(server):
+    """The agent is a service in a process of its own, whose CPU is not ours. The two kinds of run take turns."""
+    with harness.serving("bare_agent.py") as url:
+        own = partial(ours, server, "episodes.py", turns=10, at_once=256)
+        outside = partial(ours, server, "outside_agent.py", turns=10, at_once=256, AGENT_URL=url)
+        rounds = [[play(rows) for play in (own, outside) for rows in (1, 1000)] for _ in range(3)]
+        own_start, own_whole, start, whole = map(median, zip(*rounds, strict=True))
+        longer = outside(4000)
+    turn, call = (own_whole.cpu - own_start.cpu) / 9.99, (whole.cpu - start.cpu) / 9.99
+    figures = f"{call:.2f} ms of CPU a call, {call / turn:.1f}x the {turn:.2f} ms of our own turn"
+    yield "An outside agent: 1,000 episodes of ten calls, 256 at once", figures, "at most 2.5x", call <= 2.5 * turn
+    figures = f"{longer.megabytes:.0f} MB, against {whole.megabytes:.0f} MB"
+    yield "... 4,000 episodes", figures, "at most 20% more", longer.megabytes <= 1.2 * whole.megabytes
+
+
 def stored_bytes(server):
     """In the development environment, since bytes do not depend on how the package was installed."""
     kinds = {
@@ -149,7 +164,9 @@ def ray(server):
     yield "240 rows with a CPU-bound scorer, on Ray", figures, "1.6x", ratio >= 1.6
 
 
-PARTS = {part.__name__: part for part in (peers, startup, plugin, latency, scale, episodes, stored_bytes, echo, ray)}
+PARTS = {
+    part.__name__: part for part in (peers, startup, plugin, latency, scale, episodes, agents, stored_bytes, echo, ray)
+}
 
 
 def print_table(names):

@@ -119,8 +119,8 @@ async def _answer(session: Session, dialect: Dialect, request: web.BaseRequest) 
     try:
         if asked.stream:
             events = dialect.write_events(turn, asked)
-            last: Any = events[-1][1]
-            reply = last.get("response", {}) if isinstance(last, dict) else {}
+            first: Any = events[0][1]
+            reply = first.get("response") or first.get("message") or first
             response = web.Response(body=encode_events(events), content_type="text/event-stream")
         else:
             response = web.json_response(reply := dialect.write_reply(turn, asked))

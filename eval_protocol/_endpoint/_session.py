@@ -23,7 +23,9 @@ Ask = Callable[[Call, Mapping[str, Any], Callable[[Exception], None]], Awaitable
 
 # They say how a provider keeps, bills or delivers a reply, and change none.
 _NO_EFFECT = {"store", "metadata", "user", "include", "stream_options", "service_tier", "safety_identifier", "n"}
-_NO_EFFECT |= {"prompt_cache_key", "prompt_cache_retention", "client_metadata", "cache_control", "previous_response_id"}
+_NO_EFFECT |= {"prompt_cache_key", "prompt_cache_retention", "client_metadata", "cache_control"}
+# These are honoured. What is left of `reasoning`, once its effort is read, asks for a summary.
+_UNDERSTOOD = _NO_EFFECT | {"previous_response_id", "thread", "reasoning"}
 _KEPT_BY_A_PROVIDER = ("conversation", "prompt", "background")
 _MOST_NAMES = 10
 
@@ -220,15 +222,19 @@ class Session:
             self.refuse(Refusal(400, "n above 1 is not supported. Send a request for each reply."), is_our_lack=True)
         if kept := next((name for name in _KEPT_BY_A_PROVIDER if other.get(name)), None):
             self.refuse(Refusal(400, f"{kept} is not supported. Send the whole conversation."), is_our_lack=True)
-        if not (reply_id := other.get("previous_response_id")):
+        # Responses and Messages each have a way to send only what is new.
+        thread = other.get("thread")
+        in_thread = thread.get("previous_message_id") if isinstance(thread, dict) else None
+        if not (reply_id := in_thread or other.get("previous_response_id")):
             return asked
         if (previous := self._by_reply_id.get(str(reply_id))) is None:
-            self.refuse(Refusal(400, "previous_response_id names no reply of this episode."), is_our_lack=True)
+            self.refuse(Refusal(400, "The request continues no reply of this episode."), is_our_lack=True)
         history = previous.call.messages[previous.instructions :]
-        return replace(asked, messages=[*asked.messages[:instructions], *history, *asked.messages[instructions:]])
+        messages = [*asked.messages[:instructions], *history, *asked.messages[instructions:]]
+        return replace(asked, messages=messages, tools=asked.tools or (previous.call.tools if in_thread else []))
 
     def _note_left_out(self, asked: Asked) -> None:
-        names = [name for name, value in asked.other.items() if value and name not in _NO_EFFECT]
+        names = [name for name, value in asked.other.items() if value and name not in _UNDERSTOOD]
         for name in names + [f"the tool {tool.get('type')}" for tool in asked.hosted_tools]:
             if (name := re.sub(r"[^\w .-]", "", name[:60])) in self.left_out or len(self.left_out) < _MOST_NAMES:
                 self.left_out[name] += 1

@@ -122,6 +122,37 @@ def test_previous_response_id_brings_the_history_but_not_the_instructions(model_
     assert [message["content"] for message in model_server.requests[1]["messages"]] == ["New.", "1+1", "2", "2+2"]
 
 
+def test_a_thread_brings_the_history_the_system_prompt_and_the_tools(model_server):
+    def agent(row, endpoint):
+        opening = {"system": "Add.", "tools": [{"name": "add", "input_schema": {"type": "object"}}]}
+        first = post(endpoint, {**opening, "messages": [user("1+1")], "thread": {"type": "create"}}, "/messages")
+        thread = {"type": "continue", "previous_message_id": json.loads(first[1])["id"]}
+        post(endpoint, {"messages": [user("2+2")], "thread": thread}, "/messages")
+
+    play(agent, model_server)
+
+    first, second = model_server.requests
+    assert [message["content"] for message in second["messages"]] == ["Add.", "1+1", "2", "2+2"]
+    assert second["tools"] == first["tools"]
+
+
+@pytest.mark.parametrize("marks", [1, 2])
+def test_moving_cache_marks_leave_one_conversation(model_server, marks):
+    def agent(row, endpoint):
+        messages = []
+        for turn in range(4):
+            messages.append({"role": "user", "content": [{"type": "text", "text": f"{turn}+1"}]})
+            sent = json.loads(json.dumps(messages))
+            for message in sent[::-2][:marks]:
+                message["content"][0]["cache_control"] = {"type": "ephemeral"}
+            reply = json.loads(post(endpoint, {"messages": sent}, "/messages")[1])
+            messages.append({"role": "assistant", "content": reply["content"]})
+
+    (row,) = play(agent, model_server)
+
+    assert ([call.parent for call in row.get_calls()], len(row.messages)) == ([None, 0, 1, 2], 8)
+
+
 def test_the_evals_parameters_win_and_what_is_left_out_is_named(model_server):
     def agent(row, endpoint):
         wishes = {"temperature": 1, "top_p": 0.5, "stop": ["x"], "max_tokens": 9, "base_url": "http://127.0.0.1:1"}

@@ -9,9 +9,19 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from eval_protocol import EvaluateResult, Message, MetricResult, SingleTurnRolloutProcessor, evaluation_test, scorers
+from eval_protocol import (
+    EvaluateResult,
+    ExternalAgentProcessor,
+    Message,
+    MetricResult,
+    SimulatedUser,
+    SingleTurnRolloutProcessor,
+    evaluation_test,
+    scorers,
+)
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.rollouts import EnvironmentRolloutProcessor, RolloutProcessor
+from tests.agents.client import chat
 from tests.support.evals import question, quick_retries
 from tests.training.tiny import WORDS, Colours, numbered_rows
 
@@ -91,6 +101,14 @@ def async_scorer(stage):
         return by_words(row) + row.get_total_reward()
 
     return stage.eval_of(score, EnvironmentRolloutProcessor(Colours))
+
+
+def outside_agent(stage):
+    def agent(row, endpoint):
+        return chat(endpoint, [{"role": m.role, "content": m.text} for m in row.messages])["content"]
+
+    user = SimulatedUser(stage.served("customer"), goal="Colours", max_turns=1)
+    return stage.eval_of(by_words, ExternalAgentProcessor(agent, user=user), questions())
 
 
 def shared_semaphore(stage):

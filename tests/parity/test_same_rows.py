@@ -125,8 +125,9 @@ def test_a_custom_processor(play, way):
     assert_trained_on_the_policy_alone(played, way)
 
 
-def test_a_simulated_user(play, way):
-    played = play(evals.simulated_user)
+@pytest.mark.parametrize("build", [evals.simulated_user, evals.outside_agent])
+def test_a_simulated_user(play, way, build):
+    played = play(build)
 
     assert outcomes(played) == ["scored"] * ROWS
     for row in played.rows:
