@@ -293,7 +293,6 @@ def test_the_support_example(model_server, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout
-    print(done.stdout)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["agg_score"], summary["pass_all_k"], summary["usage_by_role"]["user"]["calls"]) == (
         15 / 16,

@@ -45,7 +45,7 @@ class PydanticAgentRolloutProcessor(RolloutProcessor):
         row.messages = [message for sent in result.all_messages() for message in _messages(sent)]
         if (answer := answer_text(result.output)) is not None and answer != row.get_answer():
             row.messages.append(Message(role="assistant", content=answer, weight=0))
-        used = result.usage() if callable(result.usage) else result.usage
+        used = result.usage if hasattr(result.usage, "input_tokens") else result.usage()  # It used to be a method.
         row.execution_metadata.usage = Usage(
             prompt_tokens=used.input_tokens, completion_tokens=used.output_tokens, total_tokens=used.total_tokens
         )
