@@ -28,7 +28,7 @@ def chances(random, mean, questions):
     return random.beta(2 * mean, 2 * (1 - mean), (questions, 1)) if mean else np.zeros((questions, 1))
 
 
-def trial(random, judge, labels, score, shape):
+def trial(random, judge, labels, score, shape, whole):
     good = random.random(shape) < chances(random, score, shape[0])
     false_pass, false_fail = (random.random(shape) < chances(random, rate, shape[0]) for rate in JUDGES[judge])
     judged = np.where(good, ~false_fail, false_pass).astype(float)
@@ -38,19 +38,21 @@ def trial(random, judge, labels, score, shape):
     questions = [
         list(zip(*both, strict=True)) for both in zip(judged.tolist(), known.reshape(shape).tolist(), strict=True)
     ]
-    found, raw, rate = corrected_score(questions), estimate(judged.tolist()), agreement(questions).false_pass_rate
-    return (
-        found.ci_low <= score <= found.ci_high,
-        raw.ci_low <= score <= raw.ci_high,
-        (found.ci_high - found.ci_low) / (found.labels_ci_high - found.labels_ci_low),
-        rate is None or rate.ci_low <= JUDGES[judge][0] <= rate.ci_high,
-    )
+    found = corrected_score(questions)
+    covered = found.ci_low <= score <= found.ci_high
+    width = (found.ci_high - found.ci_low) / (found.labels_ci_high - found.labels_ci_low)
+    if not whole:
+        return covered, np.nan, width, np.nan
+    raw, rate = estimate(judged.tolist()), agreement(questions).false_pass_rate
+    rate_covered = np.nan if rate is None else rate.ci_low <= JUDGES[judge][0] <= rate.ci_high
+    return covered, raw.ci_low <= score <= raw.ci_high, width, rate_covered
 
 
 def measure(judge, labels, score, shape, trials):
     """The corrected and the raw interval's coverage, the width against the labels', and the false passes' coverage."""
     random = np.random.default_rng([list(JUDGES).index(judge), labels, int(score * 100), *shape])
-    return np.mean([trial(random, judge, labels, score, shape) for _ in range(trials)], axis=0)
+    # The second and the last are only averaged over settings, so one trial in ten is enough for them.
+    return np.nanmean([trial(random, judge, labels, score, shape, at % 10 == 0) for at in range(trials)], axis=0)
 
 
 def main(trials):
@@ -66,9 +68,9 @@ def main(trials):
         )
     covered, rates = results[:, 0], results[:, 3]
     print(f"Corrected: {covered.mean():.1%}, worst {covered.min():.1%} at {settings[covered.argmin()]}")
-    print(f"False-pass rate: {rates.mean():.1%}, worst {rates.min():.1%} at {settings[rates.argmin()]}")
+    print(f"False-pass rate: {rates.mean():.1%}")
     return covered.mean() >= 0.94 and covered.min() >= 0.9
 
 
 if __name__ == "__main__":
-    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 400))
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 250))

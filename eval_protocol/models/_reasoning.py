@@ -1,5 +1,7 @@
 """The markers that models put around their reasoning, and telling one from a reply that only speaks of it."""
 
+import contextlib
+import json
 import re
 from bisect import bisect_right
 
@@ -99,7 +101,11 @@ class Quoting:
 
 
 def _code_edges(text: str) -> list[int]:
-    """The starts and ends of code, in turn. A fence that is never closed is none."""
+    """The starts and ends of code or JSON, in turn. A fence that is never closed is none."""
+    if text.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(text)
+            return [0, len(text)]
     edges: list[int] = []
     at, opened = 0, None
     for fence in _FENCE.finditer(text):

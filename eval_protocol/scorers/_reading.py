@@ -14,6 +14,7 @@ _FENCE = re.compile(r"( *+)(`{3,}+) *+([\w+-]*+)[^`]*+")
 def reply_of(row: EvaluationRow) -> str:
     """The last reply without its reasoning."""
     message, answer = row.last_assistant_message(), row.get_answer()
+    # Only the whole message shows whether a tag at its end closes one that its reasoning led up to.
     return without_reasoning(message.text if message and message.answer == answer else answer)
 
 

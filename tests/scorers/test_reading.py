@@ -54,6 +54,14 @@ def test_a_marker_counts_only_where_it_is_one(opener, closer):
         assert scorers.exact(answered(shown, shown)).score == 1
 
 
+def test_a_marker_inside_a_json_value_is_text():
+    assert scorers.json_schema(answered('{"log": "1:<think>a, 2:<answer>b"}'), {"required": ["log"]}).score == 1
+
+
+def test_lenient_exact_reads_past_an_abbreviation():
+    assert scorers.exact(answered("The answer is St. Louis. It has an arch.", "St. Louis"), lenient=True).score == 1
+
+
 def test_a_format_that_the_prompt_asked_for_can_still_be_checked():
     row = answered("<reasoning>8?</reasoning>\n<answer>9</answer>", 9)
     assert row.get_answer().startswith("<reasoning>")
