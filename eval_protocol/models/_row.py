@@ -73,7 +73,7 @@ class EvaluationRow(Model):
         return next((message for message in reversed(self.messages) if message.role == "assistant"), None)
 
     def get_answer(self) -> str:
-        """The text of the last assistant message without a leading <think> block, or "" when there is none."""
+        """The text of the last assistant message without its leading reasoning, or "" when there is none."""
         message = self.last_assistant_message()
         return message.answer if message else ""
 
