@@ -14,7 +14,7 @@ from eval_protocol._results import ExperimentResult, RowBrief, Tally
 from eval_protocol._secrets import redact
 from eval_protocol._spec import MustPass
 from eval_protocol._spool import Spool
-from eval_protocol.dataset_logger import DatasetLogger, parse_row
+from eval_protocol.dataset_logger import DatasetLogger, SqliteDatasetLoggerAdapter, count_ended, parse_row
 from eval_protocol.models import (
     EvalMetadata,
     EvaluationRow,
@@ -118,6 +118,22 @@ class Track(Lane):
         result.scores = self.tally.scores_by_question()
         result._rows = self
         return result
+
+    def check_stored(self) -> None:
+        """Call it once the figures are made. If the store has lost rows, the record must not claim to be whole."""
+        experiment, logger = self.experiment, self.logger
+        if not isinstance(logger, SqliteDatasetLoggerAdapter):
+            return
+        # Rows that were written after their run was deleted return to it with its record.
+        logger.log_experiment(experiment.model_copy(update={"status": "running", "summary": None, "passed": None}))
+        ended = self.tally.outcomes.total()
+        if (stored := count_ended(logger.store, experiment.experiment_id)) < ended:
+            experiment.status, experiment.passed = "aborted", False
+            experiment.summary = logger.store.summarize(experiment)
+            experiment.failures.append(
+                f"The store {logger.store.db_path} has only {stored:,} of this run's {ended:,} rows: it, or the run, "
+                "was deleted in mid-run."
+            )
 
     def __iter__(self) -> Iterator[EvaluationRow]:
         return (parse_row(json.dumps(record)) for record, _ in self.records())

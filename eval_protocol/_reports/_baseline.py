@@ -13,7 +13,15 @@ from eval_protocol import stats
 from eval_protocol._reports._outputs import write_file
 from eval_protocol._reports._own_entry import own_entries
 from eval_protocol._results import ExperimentResult, Scores, compare_scores, note_changes
-from eval_protocol._spec import LABEL, Case, Settings, StrPath, changes_between, is_from_first_release
+from eval_protocol._spec import (
+    LABEL,
+    Case,
+    Settings,
+    StrPath,
+    changes_between,
+    first_release_measure,
+    is_from_first_release,
+)
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import Experiment, Model
 
@@ -48,7 +56,11 @@ def find_baseline(path: StrPath, experiment: Experiment, case: Case) -> Baseline
 
 def _own(path: StrPath, experiment: Experiment, case: Case) -> list[Baseline]:
     marks = experiment.fingerprint
-    entries = [entry for entry in _read(path).get(marks["eval"], ()) if _agree(entry.fingerprint, marks, _SAME_MEASURE)]
+    of_the_eval = _read(path).get(marks["eval"], ())
+    entries = [entry for entry in of_the_eval if _agree(entry.fingerprint, marks, _SAME_MEASURE)]
+    if not entries:
+        once_shown = marks | first_release_measure(case)
+        entries = [entry for entry in of_the_eval if _agree(entry.fingerprint, once_shown, _SAME_MEASURE)]
     places = own_entries([entry.fingerprint for entry in entries], marks, None if experiment.rescored_from else case)
     return [entries[place] for place in places]
 

@@ -31,6 +31,8 @@ class Case:
     """How many cases the eval has."""
     variant: str = ""
     """The pytest parameters that it runs with."""
+    variant_once_shown: str | None = None
+    """The same as the first release wrote it, which hid less."""
     labels: tuple[str | None, ...] = ()
     """The members' names in ids and reports. They are kept out of the parameters, so nothing can send them."""
     siblings: tuple[tuple[CompletionParams, str | None], ...] = ()

@@ -17,6 +17,7 @@ from eval_protocol.dataset_logger._snapshot import bindable as bindable
 from eval_protocol.dataset_logger._store import (
     SqliteEvaluationRowStore,
     claim_experiment as claim_experiment,
+    count_ended as count_ended,
     labels_of as labels_of,
     set_labels as set_labels,
 )

@@ -12,6 +12,7 @@ from eval_protocol.dataset_logger._network_disks import warn_of_a_network_disk
 from eval_protocol.dataset_logger._sql import ELSEWHERE, Connection
 from eval_protocol.exceptions import StoreError
 
+_LOG_PAGES = 10_000
 _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
 
 
@@ -52,6 +53,11 @@ def open_store(path: Path, *, writes: bool, migrates: bool = True) -> Connection
     with ExitStack() as on_failure:
         db = on_failure.enter_context(closing(_sql.connect(path)))
         db.execute("PRAGMA synchronous = NORMAL")
+        if writes:
+            # A row is written several times as it grows. Some builds would zero each earlier version, and all would
+            # copy it to a temporary file first. A longer log lets a page that is used again reach the file once.
+            for setting in ("secure_delete = FAST", "temp_store = MEMORY", f"wal_autocheckpoint = {_LOG_PAGES}"):
+                db.value(f"PRAGMA {setting}")
         with db.transaction("DEFERRED"):
             ready = _is_ready(db, path)
         if not ready:

@@ -1,10 +1,11 @@
 """A connection that logs its SQL, and SQLite's failures as errors that say what to do."""
 
+import errno
 import logging
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,20 @@ def explained(path: str) -> Iterator[None]:
         raise StoreError(f"The store {path} {_trouble(error)}") from error
 
 
+def _is_out_of_files() -> bool:
+    """SQLite does not say why it could not open a file. It needs three."""
+    with ExitStack() as opened:
+        try:
+            for _ in range(3):
+                opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        except OSError as error:
+            return error.errno in (errno.EMFILE, errno.ENFILE)
+    return False
+
+
 def _trouble(error: Exception) -> str:
+    if error_code(error) in (0, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR) and _is_out_of_files():
+        return "cannot be opened: this process has too many open files. Raise `ulimit -n`, or lower the concurrency."
     match error_code(error):
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
             return f"has been locked by another process for {BUSY_SECONDS:g} s. End that process, or {ELSEWHERE}."

@@ -247,6 +247,12 @@ def claim_experiment(store: SqliteEvaluationRowStore, experiment: Experiment, se
     raise ConfigurationError(f"Run {experiment.experiment_id} cannot be resumed: {obstacle}.")
 
 
+def count_ended(store: SqliteEvaluationRowStore, experiment_id: str) -> int:
+    with store._read() as db:
+        query = "SELECT count(*) FROM rollouts WHERE experiment_id = ? AND outcome != 'running'"
+        return int(db.value(query, bindable(experiment_id)))
+
+
 def set_labels(store: SqliteEvaluationRowStore, labels: Mapping[str, Label | None]) -> None:
     """Label rollouts by their ids, all or none, and commit. None removes a label."""
     with store._write() as db:

@@ -249,9 +249,13 @@ class Transaction:
             self._db.replace("deletions", [(self._next(), experiment_id, None)])
 
     def _delete_rows(self, where: str, *values: Any) -> int:
-        for part in ("rollout_data WHERE id", "rollout_progress WHERE id", "rollout_text WHERE rowid"):
-            self._db.execute(f"DELETE FROM {part} IN (SELECT id FROM rollouts WHERE {where})", values)
-        return self._db.execute(f"DELETE FROM rollouts WHERE {where}", values).rowcount
+        self._db.value("PRAGMA secure_delete = ON")  # What a user deletes is overwritten.
+        try:
+            for part in ("rollout_data WHERE id", "rollout_progress WHERE id", "rollout_text WHERE rowid"):
+                self._db.execute(f"DELETE FROM {part} IN (SELECT id FROM rollouts WHERE {where})", values)
+            return self._db.execute(f"DELETE FROM rollouts WHERE {where}", values).rowcount
+        finally:
+            self._db.value("PRAGMA secure_delete = FAST")
 
 
 def _experiment_of(row: Snapshot, old: _Stored | None, known: dict[str, bool], origin: str) -> str:

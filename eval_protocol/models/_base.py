@@ -7,22 +7,27 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
+_DEEPEST = 300
+
 
 def _plain(value: Any) -> Any:
     """A stand-in for a value that JSON has no form for, such as an array or an SDK object."""
     return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
-def _jsonable(value: Any) -> Any:
+def _jsonable(value: Any, around: tuple[int, ...] = ()) -> Any:
     """The slow way to JSON values. Unlike pydantic's, it lets half a surrogate pair and raw bytes through."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if isinstance(value, dict):
-        return {key if isinstance(key, str) else str(key): _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_jsonable(item) for item in value]
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        if len(around) >= _DEEPEST or id(value) in around:
+            return "[left out: nested too deeply]"
+        around = (*around, id(value))
+        if isinstance(value, dict):
+            return {key if isinstance(key, str) else str(key): _jsonable(item, around) for key, item in value.items()}
+        return [_jsonable(item, around) for item in value]
     if isinstance(value, float) and value - value != 0:
         return json.dumps(value)
     return to_jsonable_python(value, fallback=_plain)

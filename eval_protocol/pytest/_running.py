@@ -11,7 +11,7 @@ import pytest
 
 from eval_protocol._engine import Track, run_blocking, user_traceback
 from eval_protocol._reports import failure_text, summary_fields
-from eval_protocol._secrets import REDACTED, redact, scrub
+from eval_protocol._secrets import REDACTED, redact, redact_as_first_released, scrub
 from eval_protocol._spec import Case, apply_settings, cases_of, override
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import EvalProtocolError
@@ -41,16 +41,19 @@ def case_of(item: pytest.Function) -> Case:
     params = item.callspec.params
     case = params["ep_case"]
     assert isinstance(case, Case)
-    variant = ", ".join(_describe(item, name) for name in sorted(params) if name not in _NOT_VARIANTS)
+    variant, once_shown = (
+        ", ".join(_describe(item, name, hide) for name in sorted(params) if name not in _NOT_VARIANTS)
+        for hide in (redact, redact_as_first_released)
+    )
     if "completion_params" in params:
         position, count = _position(item, "completion_params")
         case = dataclasses.replace(case, slot=f"{position}:{case.slot}", of=case.of * count)
-    return dataclasses.replace(case, variant=variant)
+    return dataclasses.replace(case, variant=variant, variant_once_shown=once_shown)
 
 
-def _describe(item: pytest.Function, name: str) -> str:
+def _describe(item: pytest.Function, name: str, hide: Callable[[dict[str, Any]], dict[str, Any]]) -> str:
     """Objects and secrets all read alike, so they go by their place among the parameter's values."""
-    shown = repr(redact({name: item.callspec.params[name]})[name])
+    shown = repr(hide({name: item.callspec.params[name]})[name])
     return f"{name}={shown}" + (f"#{_position(item, name)[0]}" if "<" in shown or REDACTED in shown else "")
 
 

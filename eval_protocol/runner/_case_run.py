@@ -24,6 +24,7 @@ from eval_protocol.dataset_logger import ReplyFile, default_db_path
 from eval_protocol.exceptions import ConfigurationError, StoreError
 from eval_protocol.runner._budget import meter_for, reason_for_stopping
 from eval_protocol.runner._conclude import conclude
+from eval_protocol.runner._open_files import within_file_limit
 from eval_protocol.runner._prepare import Prepared, prepare
 
 
@@ -65,6 +66,8 @@ async def run_case(
             if policies is not None:
                 raise ConfigurationError("--ep-ray cannot be used here: the model is in this process.")
             evaluation, scorer = move_to_ray(evaluation, case.members, arguments, settings, tracks, meter, cleanups)
+        else:
+            evaluation = within_file_limit(evaluation, tracks)
         _equip(prepared, evaluation, case, settings, policies, cleanups)
         engine = Engine(evaluation, scorer, () if settings.ray else case.members, meter)
         cleanups.push_async_callback(engine.clean_up)

@@ -90,6 +90,8 @@ def _store(track: Track, result: ExperimentResult, settings: Settings) -> None:
     if not getattr(logger, "keeps_experiments", False):
         for row in result.rows():
             logger.log(row)
+    track.check_stored()
+    result.summary = track.experiment.summary or result.summary
     logger.log_experiment(track.experiment)
     logger.flush()
     write_rows(settings.output_dir, track.experiment, track.records())

@@ -108,6 +108,13 @@ def test_export_reports_what_it_wrote_and_left_out(store, tmp_path):
     assert "Wrote 3 records" in ep("export", "-o", "/dev/null").stderr
 
 
+def test_export_refuses_a_kind_of_file_that_it_cannot_write(store, tmp_path):
+    log_run(store, [1])
+    result = ep("export", "-o", tmp_path / "rows.XLSX", exit_code=2)
+    assert not (tmp_path / "rows.XLSX").exists()
+    assert "cannot write a .xlsx file. Use rows.csv" in result.stderr
+
+
 def test_two_runs_make_preference_pairs(store):
     log_run(store, [{"score": 1, "answer": "four"}])
     log_run(store, [{"score": 0, "answer": "five"}])

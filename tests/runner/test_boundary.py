@@ -144,6 +144,21 @@ def test_a_processor_that_fails_with_dicts_on_its_row_keeps_its_cause():
     assert "lost" in cause(run_one(is_right, sums(2), rollout_processor=Assigns(assign)))
 
 
+@pytest.mark.parametrize("depth", [700, None])
+def test_a_value_without_a_bottom_does_not_stop_the_run(depth):
+    nested = []
+    for _ in range(depth or 0):
+        nested = [nested]
+    nested += [] if depth else [nested, nested]
+
+    def assign(row):
+        row.messages[-1].logprobs = row.input_metadata.dataset_info = {"content": nested}
+
+    result = run_one(is_right, sums(2), rollout_processor=Assigns(assign))
+    assert scores(result) == [1, 1]
+    assert "nested too deeply" in str(stored_rows(result)[0].messages[-1].logprobs)
+
+
 def test_preprocess_fn_may_add_a_dict_as_a_message():
     def add(message):
         return lambda rows: [row.messages.insert(0, message) or row for row in rows]

@@ -9,6 +9,7 @@ from eval_protocol._spec._identity._changes import (
     shapes_scores,
     with_scoring_of,
 )
+from eval_protocol._spec._identity._first_release import first_release_measure
 from eval_protocol._spec._identity._replies import reply_identity
 from eval_protocol._spec._identity._run import RunIdentity
 from eval_protocol._spec._identity._source import source_file
@@ -17,6 +18,7 @@ __all__ = [
     "LABEL",
     "RunIdentity",
     "changes_between",
+    "first_release_measure",
     "is_from_first_release",
     "not_compared_notes",
     "parameter_marks",

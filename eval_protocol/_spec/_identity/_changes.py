@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from eval_protocol._spec._identity._marks import DIGEST, setting_and_part
+from eval_protocol._secrets import scrub
+from eval_protocol._spec._identity._marks import DIGEST, HIDDEN, setting_and_part
 
 # Names that start with an underscore are not compared. These two say that a side's marks reach past the settings to
 # what those refer to. The first release's did not, and re-scoring one of its runs renews only the scoring side.
@@ -23,7 +24,7 @@ _PHRASES = ("dataset", "scoring function")
 
 def shapes_scores(name: str) -> bool:
     """Whether the mark is about how rollouts are scored, and not about how they are made."""
-    setting = setting_and_part(name)[0]
+    setting = setting_and_part(name.removeprefix(HIDDEN))[0]
     return setting in _SCORING or setting.startswith("the fixture ")
 
 
@@ -41,7 +42,8 @@ def parameter_marks(marks: Mapping[str, str]) -> dict[str, str]:
     return {
         name: mark
         for name, mark in marks.items()
-        if name in (LABEL, "_rollout_marks") or setting_and_part(name)[0].startswith("completion_params.")
+        if name in (LABEL, "_rollout_marks")
+        or setting_and_part(name.removeprefix(HIDDEN))[0].startswith("completion_params.")
     }
 
 
@@ -70,6 +72,8 @@ def _both_can_say(name: str, a: Mapping[str, str], b: Mapping[str, str]) -> bool
     scoring = shapes_scores(name)
     if is_from_first_release(a, scoring=scoring) == is_from_first_release(b, scoring=scoring):
         return True
+    if HIDDEN + name in a or HIDDEN + name in b:
+        return False
     if any(marks.get(name, "").startswith(DIGEST) for marks in (a, b)) or name.lower().endswith("headers"):
         return False
     # The first release recorded every parameter, but only some of a processor's settings.
@@ -85,4 +89,4 @@ def _in_words(setting: str, parts: list[str | None], old: Mapping[str, str], new
     before, now = old.get(setting, "unset"), new.get(setting, "unset")
     if setting in _PHRASES or before.startswith(DIGEST) or now.startswith(DIGEST):
         return f"{subject} has changed"
-    return f"{setting} was {before} and is now {now}"
+    return scrub(f"{setting} was {before} and is now {now}")  # The first release hid less.

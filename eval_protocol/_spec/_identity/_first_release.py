@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from eval_protocol._secrets import header_pairs, may_be_key, redact
+from eval_protocol._secrets import header_pairs, may_be_key, redact_as_first_released
+from eval_protocol._spec._cases import Case
 from eval_protocol._spec._identity._marks import as_text
 from eval_protocol._spec._identity._source import own_source_digest
 from eval_protocol.actions import ActionFormat
@@ -41,8 +42,14 @@ def first_release_marks(
         mark = f"rollout_processor.{name}"
         if mark in old or (ours and name in _RECORDED_WHEN_SET and value):
             unset = not isinstance(value, str | int | float) and not value
-            marks[mark] = None if unset else as_text(redact({name: _described(value)})[name])
+            marks[mark] = None if unset else as_text(redact_as_first_released({name: _described(value)})[name])
     return marks
+
+
+def first_release_measure(case: Case) -> dict[str, str]:
+    """The marks by which a case finds its entry in that release's baseline."""
+    variant = case.variant if case.variant_once_shown is None else case.variant_once_shown
+    return {"variant": variant, "evaluation_test_kwargs": as_text(redact_as_first_released(case.kwargs))}
 
 
 def _described(setting: Any) -> Any:

@@ -8,13 +8,15 @@ from pathlib import Path
 from types import CellType
 from typing import Any
 
-from eval_protocol._secrets import redact
+from eval_protocol._secrets import redact, redact_as_first_released, slow_digest, without_keys
 from eval_protocol._spec._identity._state import Reading, Slot, before_any_run, is_state, remember_state
 from eval_protocol._spec._identity._values import is_code, read
 from eval_protocol.models import digest
 
 DIGEST = "#"
 """Starts a mark that means nothing to a reader. JSON never does."""
+HIDDEN = "_hidden "
+"""Starts the name of a mark which says that a setting is hidden where the first release showed it."""
 _MOST_PARTS = 500
 _MOST_ITEMS = 200_000
 
@@ -37,6 +39,8 @@ class Marks:
     def __init__(self, project: Path | None = None) -> None:
         self.marks: dict[str, str] = {}
         self.not_compared: list[str] = []
+        self.once_shown: dict[str, str] = {}
+        """Those settings as the first release marked them. They may hold a secret, and are never stored."""
         self._project = project
         self._shown: list[tuple[Slot, Mapping[str, Any], Reading]] = []
         self._followed: list[tuple[Slot, dict[str, tuple[str, Reading | None]]]] = []
@@ -50,6 +54,17 @@ class Marks:
             self._shown.append((slot, given, first))
         if not _is_whole(shown, given):
             self.follow(setting, given)
+
+    def show_address(self, setting: str, address: str) -> None:
+        self.marks[setting] = as_text(shown := redact({"url": address})["url"])
+        self.note_hidden(setting, "url", address)
+        if shown != (keyless := without_keys(address)):  # What is hidden and is no key may choose the model.
+            self.marks[part_name(setting, "")] = DIGEST + slow_digest(keyless)
+
+    def note_hidden(self, setting: str, name: str, given: Any) -> None:
+        then = redact_as_first_released({name: given})[name]
+        if then != redact({name: given})[name]:
+            self.marks[HIDDEN + setting], self.once_shown[setting] = "1", as_text(then)
 
     def cannot_compare(self, *names: str) -> None:
         self.not_compared += [name for name in dict.fromkeys(names) if name not in self.not_compared]

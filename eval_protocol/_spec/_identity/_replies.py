@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from eval_protocol._secrets import REDACTED, header_pairs, is_credential, redact, scrub, slow_digest
-from eval_protocol._spec._identity._marks import DIGEST, Marks, as_text, part_name
+from eval_protocol._secrets import REDACTED, header_pairs, is_credential, redact, slow_digest, without_keys
+from eval_protocol._spec._identity._marks import DIGEST, Marks, part_name
 from eval_protocol.models import digest
 from eval_protocol.policies import ADDRESS_VARIABLES, PROVIDERS
 
@@ -38,6 +38,7 @@ def mark_replies(marks: Marks, params: Mapping[str, Any]) -> None:
         setting, given = f"completion_params.{name}", params[name]
         if is_operational(name) or value is None:
             continue
+        marks.note_hidden(setting, name, given)
         if name.lower().endswith("headers") and isinstance(given, Mapping | list | tuple):
             mark_headers(marks, setting, given)
         elif value != REDACTED:
@@ -51,7 +52,7 @@ def mark_replies(marks: Marks, params: Mapping[str, Any]) -> None:
         _mark_weights(marks, model.removeprefix("hf/"), pinned=bool(params.get("revision")))
     elif model:
         if address := address_from_environment(params):
-            marks.marks["completion_params.base_url"] = as_text(address)
+            marks.show_address("completion_params.base_url", address)
         _mark_litellm_variables(marks, model.removeprefix("litellm/"), model.startswith("litellm/"))
 
 
@@ -71,7 +72,7 @@ def mark_headers(marks: Marks, setting: str, headers: Any) -> None:
 def address_from_environment(params: Mapping[str, Any]) -> str | None:
     if str(params.get("model") or "hf/").startswith("hf/") or params.get("base_url") or params.get("api_base"):
         return None
-    return ", ".join(scrub(os.environ[name]) for name in ADDRESS_VARIABLES if os.environ.get(name)) or None
+    return ", ".join(os.environ[name] for name in ADDRESS_VARIABLES if os.environ.get(name)) or None
 
 
 def _mark_litellm_variables(marks: Marks, model: str, forced: bool) -> None:
@@ -83,7 +84,7 @@ def _mark_litellm_variables(marks: Marks, model: str, forced: bool) -> None:
         for name in sorted(os.environ):
             if name.startswith(prefix) and name.endswith(_ADDRESS_ENDINGS):
                 marks.marks[part_name("the model's address", f"${name}")] = (
-                    DIGEST + digest(scrub(os.environ[name]))[:12]
+                    DIGEST + digest(without_keys(os.environ[name]))[:12]
                 )
 
 

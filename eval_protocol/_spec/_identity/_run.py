@@ -10,7 +10,7 @@ from eval_protocol._spec._cases import Case
 from eval_protocol._spec._evaluation import Evaluation
 from eval_protocol._spec._identity._changes import VERSIONS, changes_between, is_from_first_release, shapes_scores
 from eval_protocol._spec._identity._first_release import first_release_marks
-from eval_protocol._spec._identity._marks import DIGEST, Marks, as_text, setting_and_part
+from eval_protocol._spec._identity._marks import DIGEST, HIDDEN, Marks, as_text, setting_and_part
 from eval_protocol._spec._identity._replies import is_operational, mark_headers, mark_replies
 from eval_protocol._spec._identity._source import own_source_digest, project_of, source_file
 from eval_protocol.environments import Program
@@ -47,11 +47,15 @@ class RunIdentity(Marks):
         # Such a variable is how a script tells a scorer that what it depends on is down, or up again.
         self.follow("scoring function", function, closures_hold_state=True)
         self.show("evaluation_test_kwargs", redact(case.kwargs), case.kwargs)
+        self.note_hidden("evaluation_test_kwargs", "", case.kwargs)
+        if case.variant_once_shown not in (None, case.variant):
+            self.marks[HIDDEN + "variant"] = "1"
         for name, value in (fixtures or {}).items():
             self.follow(f"the fixture {name}", value)
         self.follow("rollout_processor", type(processor))
         kwargs = evaluation.rollout_processor_kwargs or {}
         self.show("rollout_processor_kwargs", redact(kwargs), kwargs)
+        self.note_hidden("rollout_processor_kwargs", "", kwargs)
         for name, value in self._settings.items():
             self._mark_setting(name, value)
         self._mark_servers()
@@ -59,6 +63,8 @@ class RunIdentity(Marks):
 
     def _mark_setting(self, name: str, value: Any) -> None:
         setting = f"rollout_processor.{name}"
+        if isinstance(value, str):
+            self.note_hidden(setting, name, value)
         if value is None or is_operational(name) or (isinstance(value, str) and is_credential(name, value)):
             return
         if name.lower().endswith("headers") and isinstance(value, Mapping):
@@ -67,6 +73,8 @@ class RunIdentity(Marks):
             self.follow(setting, value)
         elif (shown := redact({name: value})[name]) == REDACTED or (isinstance(value, str) and looks_random(value)):
             self.marks[setting] = DIGEST + slow_digest(str(value))
+        elif isinstance(value, str) and shown != value:
+            self.show_address(setting, value)
         else:
             self.marks[setting] = as_text(shown)
 
@@ -91,7 +99,7 @@ class RunIdentity(Marks):
             program = Program([server.command, *server.args] if server.command else [], server.cwd)
             self.follow(setting, [program, server.env])
             if server.url:
-                self.marks[f"{setting}'s url"] = as_text(redact({"url": server.url})["url"])
+                self.show_address(f"{setting}'s url", server.url)
             mark_headers(self, setting, server.headers)
 
     def changes_since(self, old: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
@@ -121,7 +129,15 @@ class RunIdentity(Marks):
         return [*self.not_compared, *unrecorded]
 
     def _as_first_released(self, old: Mapping[str, str]) -> dict[str, str | None]:
+        once_shown: dict[str, str | None] = {
+            name: mark
+            for name, mark in self.once_shown.items()
+            if is_from_first_release(old, scoring=shapes_scores(name))
+        }
         if not is_from_first_release(old):
-            return {}
+            return once_shown
         ours = type(self._evaluation.rollout_processor).__module__.startswith("eval_protocol.")
-        return first_release_marks(old, self._params, self._settings, self._evaluation.mcp_config_path, ours)
+        once_shown = {name: mark for name, mark in once_shown.items() if name in old or name.startswith("completion_")}
+        return once_shown | first_release_marks(
+            old, self._params, self._settings, self._evaluation.mcp_config_path, ours
+        )

@@ -7,11 +7,12 @@ and a labelled row its label.
 import codecs
 import gzip
 import json
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,9 @@ from eval_protocol.models import EvaluationRow, Experiment
 _RUN_KEY = "ep_run"
 _LABEL_KEY = "ep_label"
 _ACCEPTED = "`ep import` reads the output of `ep export --format jsonl`, a store, or eval-protocol 0.3's logs.db."
+_ROWS_PER_TURN = 500
+_BYTES_PER_TURN = 1_000_000
+_SECONDS_BETWEEN_PAUSES = 0.6
 _COMPLETENESS = {"running": 0, "aborted": 0, "error": 1, "invalid": 1, "scored": 2}
 
 
@@ -95,8 +99,7 @@ def import_file(store: SqliteEvaluationRowStore, path: str | Path) -> Imported:
     changed: dict[str, None] = {}
     with closing(Handle(Path(store.db_path).expanduser().resolve(), writes=True)) as handle:
         for origin, entries in groupby(_entries(source, result.unreadable), lambda entry: entry.origin):
-            # Short transactions, so that evals which share the store are not kept waiting.
-            while chunk := list(islice(entries, 500)):
+            for chunk in _in_turns(entries):
                 records += [entry.record for entry in chunk if entry.record]
                 with handle.transaction() as db:
                     changed |= dict.fromkeys(_add_rows(db, [entry.row for entry in chunk], origin, result))
@@ -107,6 +110,23 @@ def import_file(store: SqliteEvaluationRowStore, path: str | Path) -> Imported:
             query = f"SELECT experiment_id FROM experiments WHERE experiment_id {AMONG} ORDER BY created_at"
             result.experiment_ids = [key for (key,) in db.execute(query, (json.dumps([*changed, *restored]),))]
     return result
+
+
+def _in_turns(entries: Iterator[_Entry]) -> Iterator[list[_Entry]]:
+    """Each chunk is one short transaction, so that evals which share the store are not kept waiting."""
+    chunk: list[_Entry] = []
+    size, paused = 0, time.monotonic()
+    for entry in entries:
+        chunk.append(entry)
+        size += len(entry.row.data)
+        if len(chunk) >= _ROWS_PER_TURN or size >= _BYTES_PER_TURN:
+            yield chunk
+            chunk, size = [], 0
+            if time.monotonic() - paused > _SECONDS_BETWEEN_PAUSES:
+                time.sleep(0.11)  # They try for the lock every 100 ms.
+                paused = time.monotonic()
+    if chunk:
+        yield chunk
 
 
 def _add_rows(db: Connection, rows: list[Snapshot], origin: str, result: Imported) -> list[str]:

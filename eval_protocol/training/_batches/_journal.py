@@ -78,5 +78,6 @@ class Journal:
         experiment.summary = tally.summary()
         experiment.total = tally.outcomes.total()
         experiment.duration_seconds = time.monotonic() - self._track.started
+        self._track.check_stored()
         self.logger.log_experiment(experiment)
         self.logger.flush()
