@@ -14,6 +14,7 @@ from eval_protocol._spec._evaluation import (
     Threshold,
 )
 from eval_protocol._spec._identity import (
+    HIDDEN,
     LABEL,
     RunIdentity,
     changes_between,
@@ -46,6 +47,7 @@ from eval_protocol._spec._settings import (
 from eval_protocol._spec._signature import required_parameters, row_parameter
 
 __all__ = [
+    "HIDDEN",
     "LABEL",
     "PARSERS",
     "AggregationMethod",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack
 
 from eval_protocol._engine import Job, Track
-from eval_protocol._spec import LABEL, RunIdentity, shapes_scores, with_scoring_of
+from eval_protocol._spec import HIDDEN, LABEL, RunIdentity, shapes_scores, with_scoring_of
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore, claim_experiment
 from eval_protocol.exceptions import ConfigurationError, NotFoundError
 from eval_protocol.models import EvaluationRow, Experiment, Status, forget_scoring_calls, undo_scoring
@@ -65,6 +65,8 @@ def take_over(
     """Make `found` the track's experiment. Until `afterwards` closes, nobody else can resume it."""
     kept = ("experiment_id", "invocation_id", "created_at", "duration_seconds", "rescored_from")
     marks = {name: mark for name, mark in found.fingerprint.items() if name != LABEL}
+    if any(name.startswith(HIDDEN) and name not in marks for name in track.experiment.fingerprint):
+        marks = dict(track.experiment.fingerprint)  # The first release's would go on showing a secret.
     if label := track.experiment.fingerprint.get(LABEL):
         marks[LABEL] = label
     own = {"pid": os.getpid(), "fingerprint": marks}

@@ -121,7 +121,10 @@ def test_an_old_run_that_shows_a_hidden_setting_is_resumed_only_while_it_is_the_
     store.log_experiment(experiment)
     with pytest.raises(ConfigurationError, match=r"base_url has changed\."):
         run({"base_url": f"{URL}?pool=green"}, resume=True)
-    assert run({"base_url": f"{URL}?pool=blue"}, resume=True).experiment.experiment_id == experiment.experiment_id
+    for _ in range(2):
+        resumed = run({"base_url": f"{URL}?pool=blue"}, resume=True).experiment
+        assert resumed.experiment_id == experiment.experiment_id
+        assert "pool=blue" not in resumed.to_json()
 
 
 @pytest.mark.parametrize(("variable", "value"), [("CRM_PASSWORD", "correct-horse"), ("CRM", "Qx7Lm2Vb9Tr4Zp")])

@@ -10,11 +10,13 @@ from eval_protocol._spec._identity._changes import (
     with_scoring_of,
 )
 from eval_protocol._spec._identity._first_release import first_release_measure
+from eval_protocol._spec._identity._marks import HIDDEN
 from eval_protocol._spec._identity._replies import reply_identity
 from eval_protocol._spec._identity._run import RunIdentity
 from eval_protocol._spec._identity._source import source_file
 
 __all__ = [
+    "HIDDEN",
     "LABEL",
     "RunIdentity",
     "changes_between",
