@@ -169,7 +169,12 @@ def _message_parts(message: "Message") -> list[str]:
         parts += [part["text"] if is_text(part) else f"[{part_name(part)}]" for part in message.content]
     elif message.content:
         parts.append(message.content)
-    parts += [f"[call] {call.function.name}({call.function.arguments})" for call in message.tool_calls or []]
-    if (reward := (message.control_plane_step or {}).get("reward")) is not None:
+    step = message.control_plane_step or {}
+    earned = info.get("call_rewards") if isinstance(info := step.get("info"), dict) else None
+    rewards = dict(enumerate(earned)) if isinstance(earned, list) else {}
+    for place, call in enumerate(message.tool_calls or []):
+        note = "" if rewards.get(place) is None else f"  [reward] {rewards[place]}"
+        parts.append(f"[call] {call.function.name}({call.function.arguments}){note}")
+    if (reward := step.get("reward")) is not None:
         parts.append(f"[reward] {reward}")
     return parts or ["[empty]"]

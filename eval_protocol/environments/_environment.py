@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -56,6 +57,13 @@ class Environment(ABC):
     async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:
         """Call the user's function, sync or async, with what the model acted on."""
         return await call_once(look, self)
+
+    async def _hidden_state(self) -> tuple[Any, bool]:
+        """JSON of what the observations may not show, and whether the environment itself published it."""
+        return None, False
+
+    async def _settle(self, stepping_aside: AbstractAsyncContextManager[object]) -> None:  # noqa: B027
+        """Called once a finished episode is closed, and raises if it cannot count. Waits go in `stepping_aside`."""
 
     async def __aenter__(self) -> Self:
         return self

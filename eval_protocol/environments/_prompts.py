@@ -1,12 +1,15 @@
 """Showing an observation to a model."""
 
 import json
+import re
 from typing import Any
 
 # What an environment tells the experimenter, which may give the answer away.
 _PRIVATE_FIELDS = {"metadata", "reward", "done"}
 # Short values are often equal by chance.
 _SHORTEST_DUPLICATE = 40
+_HISTORY_FIELD = re.compile(r"history|transcript|messages|conversation|chat", re.IGNORECASE)
+_OUTPUT_FIELD = re.compile(r"std(?:out|err)|output|result", re.IGNORECASE)
 
 
 def trim_history(text: str, previous: str | None) -> str:
@@ -31,17 +34,20 @@ class ObservationWriter:
 
     def __init__(self) -> None:
         self._previous: dict[str, str] = {}
+        self._growing: set[str] | None = None
+        """The fields that have done nothing but grow since the first observation."""
 
     def write(self, observation: Any) -> tuple[str, list[str]]:
         """The text, and the data URLs of the pictures."""
         fields = observation if isinstance(observation, dict) else {"observation": observation}
         images = list(filter(_is_image, fields.values()))
         texts = {name: _field_text(value) for name, value in fields.items() if _is_shown(name, value)}
+        histories = self._histories(texts)
         lines: list[tuple[str, str]] = []
         shown = set()
         for name, text in texts.items():
             if len(text) < _SHORTEST_DUPLICATE or text not in shown:
-                added = trim_history(text, self._previous.get(name))
+                added = trim_history(text, self._previous.get(name)) if name in histories else text
                 lines.append((name if added is text else f"{name} (continued)", added))
             shown.add(text)
         self._previous = texts
@@ -49,6 +55,19 @@ class ObservationWriter:
         if len(texts) == 1 and lines[0][0] in texts and (fields is not observation or _is_only_text(fields)):
             return lines[0][1], images
         return "\n".join(f"{name}:\n{text}" if "\n" in text else f"{name}: {text}" for name, text in lines), images
+
+    def _histories(self, texts: dict[str, str]) -> set[str]:
+        """A program's new output can begin with its last by chance. A history began with the opening's words."""
+        if self._growing is None:
+            self._growing = {name for name, text in texts.items() if any(map(str.isalpha, text))}
+        self._growing = {
+            name for name in self._growing if texts.get(name, "").startswith(self._previous.get(name, ""))
+        }
+        return {
+            name
+            for name in texts
+            if _HISTORY_FIELD.search(name) or (name in self._growing and not _OUTPUT_FIELD.search(name))
+        }
 
 
 def _is_only_text(fields: dict[str, Any]) -> bool:

@@ -2,14 +2,11 @@
 
 import hashlib
 import json
-import warnings
 from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
 
-_STEPS_WATCHED = 4
-_MOST_REMEMBERED = 4096
 
 
 def row_number(row: EvaluationRow) -> int:
@@ -29,41 +26,8 @@ def reset_arguments(row: EvaluationRow) -> dict[str, Any]:
     return arguments
 
 
-class Notices:
-    """Warnings that an experiment gives once, and the evidence for the one about seeds."""
-
-    def __init__(self) -> None:
-        self._given: set[str] = set()
-        self._outcomes: dict[int, int] = {}
-
-    def warn(self, topic: str, message: str) -> None:
-        if topic not in self._given:
-            self._given.add(topic)
-            warnings.warn(message, stacklevel=2)
-
-    def seed_is_ignored(self, evidence: str) -> None:
-        self.warn(
-            "seed",
-            f"The environment ignores the seed: {evidence}. Repeats of a row, compared runs and the episodes of a "
-            "training group may each get a different task.",
-        )
-
-    def watch(self, past: int, step: int, cause: Any, observation: Any) -> int:
-        """Compare with any episode that had the same `past` and `cause`. Returns the past of the next step.
-
-        The first observation is not enough: every game of Wordle opens with the same words.
-        """
-        if step >= _STEPS_WATCHED or "seed" in self._given:
-            return past
-        if isinstance(observation, dict):
-            observation = {name: value for name, value in observation.items() if not _is_bookkeeping(name)}
-        key, outcome = hash((past, repr(cause))), hash(repr(observation))
-        if len(self._outcomes) < _MOST_REMEMBERED:
-            self._outcomes.setdefault(key, outcome)
-        if self._outcomes.get(key, outcome) != outcome:
-            self.seed_is_ignored("two episodes with the same seed and the same actions got different observations")
-        return key
-
-
-def _is_bookkeeping(name: str) -> bool:
-    return name in ("metadata", "info", "episode_id", "session_id", "timestamp")
+def apart_from_seed(row: EvaluationRow) -> int:
+    """Equal, within a process, for unplayed rows that only their seeds can make different questions."""
+    arguments = {name: value for name, value in reset_arguments(row).items() if name != "seed"}
+    prompt = [(message.role, message.content) for message in row.messages]
+    return hash(repr([prompt, row.tools, row.ground_truth, arguments]))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from eval_protocol.environments._observations import plain
-from eval_protocol.exceptions import InvalidArgumentError
+from eval_protocol.exceptions import InvalidArgumentError, UnavailableError
 from eval_protocol.models import TerminationReason
 
+NO_REASON_GIVEN = "The environment could not take that action."
 STILL_STEPPING = "The episode's time ran out during a step, so the environment cannot be asked anything more."
 
 
@@ -43,6 +44,14 @@ class RefusedActionError(Exception):
     """The action does not fit the environment's schema. Nothing was stepped, and the session goes on."""
 
 
+class FailedStepError(UnavailableError):
+    """The environment raised on an action, and the session goes on. `feedback` is what the model may be told."""
+
+    def __init__(self, message: str = "", feedback: str = "") -> None:
+        super().__init__(message)
+        self.feedback = feedback or message
+
+
 def describe_faults(faults: list[Any]) -> str:
     """Pydantic's validation errors, in one line that a model can act on."""
     lines = ((".".join(map(str, fault.get("loc", ()))), fault.get("msg")) for fault in faults)
@@ -50,7 +59,7 @@ def describe_faults(faults: list[Any]) -> str:
 
 
 class Session(ABC):
-    """One episode's environment. After any other error than a refused action, it is only closed."""
+    """One episode's environment. After any other error than a refused action or a failed step, it is only closed."""
 
     action_schema: dict[str, Any] | None = None
     """Known once `reset` has returned, if at all."""
@@ -63,6 +72,18 @@ class Session(ABC):
 
     @abstractmethod
     async def step(self, action: Any) -> Result: ...
+
+    async def look_for_tools(self, arguments: dict[str, Any], opening: Result) -> Result:
+        """Where no schema says whether it takes tool calls, find out, and set `action_schema`. Gives the opening."""
+        return opening
+
+    def insides(self) -> Any:
+        """A sketch of an environment that is in this process."""
+        return None
+
+    async def state(self) -> Any:
+        """What a server publishes about the episode."""
+        return None
 
     async def list_tools(self) -> Result:
         return await self.step({"type": "list_tools"})

@@ -11,6 +11,7 @@ from eval_protocol.environments import (
     Dialogue,
     Environment,
     Notices,
+    OnEnvError,
     PromptBuilder,
     reset_arguments,
     takes_argument,
@@ -45,6 +46,8 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
         action_format: ActionFormat | None = None,
         constrain: bool = False,
         images: bool = False,
+        invalid_action_reward: float | None = None,
+        on_env_error: OnEnvError | None = None,
         max_episode_tokens: int | None = None,
         max_episode_seconds: float | None = None,
         step_timeout_s: float | None = 120.0,
@@ -62,6 +65,8 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
             action_format=action_format,
             constrain=constrain,
             images=images,
+            invalid_action_reward=invalid_action_reward,
+            on_env_error=on_env_error,
         )
         self._final_state = checked_final_state(final_state)
         self._timeout = step_timeout_s
@@ -85,4 +90,5 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
         return CustomEnvironment(self._factory, self._dialogue, self._notices, self._timeout)
 
     def cleanup(self) -> None:
-        self._notices = Notices()
+        notices, self._notices = self._notices, Notices()
+        notices.conclude()

@@ -1,8 +1,10 @@
 """The one episode loop. It speaks messages only, so single turns, tools, OpenEnv and training all share it."""
 
+import asyncio
+import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
@@ -60,7 +62,8 @@ class EpisodeProcessor(RolloutProcessor, ABC):
             reason = await (self._play_in_time(recorder, play) if self.max_episode_seconds else play)
             if self._final_state is not None:
                 await keep_final_state(row, environment._look_at_world(partial(self._final_state, row)))
-            recorder.finish(reason)
+        await environment._settle(_stepping_aside(config.semaphore))
+        recorder.finish(reason)
         execution = row.execution_metadata
         execution.duration_seconds = execution.rollout_duration_seconds = time.perf_counter() - started
         return row
@@ -126,6 +129,16 @@ class EpisodeProcessor(RolloutProcessor, ABC):
             if limit is not None and not limit > 0:
                 raise ConfigurationError(f"{name} is {limit!r}. Give a positive number, or None for no limit.")
         self.max_episode_tokens, self.max_episode_seconds = tokens, seconds
+
+
+@contextlib.asynccontextmanager
+async def _stepping_aside(places: asyncio.Semaphore) -> AsyncIterator[None]:
+    """An episode that waits to hear from others must not keep them from starting."""
+    places.release()
+    try:
+        yield
+    finally:
+        await places.acquire()
 
 
 def _ending(turn: Turn, step: Step) -> TerminationReason:

@@ -15,6 +15,7 @@ from eval_protocol.environments import (
     Dialogue,
     Environment,
     Notices,
+    OnEnvError,
     PromptBuilder,
     Source,
     SteppedEnvironment,
@@ -31,6 +32,8 @@ from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessor
 from eval_protocol.tokens import row_to_samples
 
 _SOURCES = ("env_factory", "env_base_url", "env_app", "env_command", "hub_repo_id", "docker_image")
+# A subclass that lists its settings may lack these.
+_OPTIONAL = ("final_state", "invalid_action_reward", "on_env_error")
 
 
 class OpenEnvRolloutProcessor(EpisodeProcessor):
@@ -42,6 +45,9 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
     `prompt_builder(observation, step, history)` and `action_parser(text)` replace the defaults, which follow the
     environment's schema. With an `action_format`, the parser gets what the format read, and `constrain=True` has the
     decoder enforce it. `images=True` shows screenshots to the model.
+
+    `invalid_action_reward` is what an action earns that cannot be read or taken. `on_env_error` is what follows when
+    the environment raises on one: "feedback" to the model (the default for a server), "end" or "retry".
 
     `num_generations` and the last five settings are accepted for existing eval files, and do nothing.
     """
@@ -63,6 +69,8 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         action_format: ActionFormat | None = None,
         constrain: bool = False,
         images: bool = False,
+        invalid_action_reward: float | None = None,
+        on_env_error: OnEnvError | None = None,
         max_episode_tokens: int | None = None,
         max_episode_seconds: float | None = None,
         final_state: FinalState | None = None,
@@ -107,6 +115,8 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
             action_format=action_format,
             constrain=constrain,
             images=images,
+            invalid_action_reward=invalid_action_reward,
+            on_env_error=on_env_error,
         )
         self.policy_factory = policy_factory
         self._final_state = checked_final_state(final_state)
@@ -158,6 +168,7 @@ class OpenEnvRolloutProcessor(EpisodeProcessor):
         running, self._running = self._running, None
         if running is not None:
             running[0].pool.close()
+            running[1].conclude()
 
 
 def _variables(env_vars: Mapping[str, str] | None, miniwob_url: str | None) -> dict[str, str]:
@@ -175,11 +186,9 @@ def reconfigured(
     limits = {"max_episode_tokens": processor.max_episode_tokens, "max_episode_seconds": processor.max_episode_seconds}
     source, dialogue = vars(processor._source), vars(processor._dialogue)
     other_source = dict.fromkeys(_SOURCES) if changes.keys() & set(_SOURCES) else {}
-    # A subclass that was written before a setting existed does not take it.
-    optional = {"final_state": processor._final_state} if processor._final_state else {}
-    settings = {**limits, **optional, **source, **dialogue, **other_source, **changes}
+    settings = {**limits, "final_state": processor._final_state, **source, **dialogue, **other_source, **changes}
     if kind is not None:
-        return kind(**settings)
+        return kind(**{name: value for name, value in settings.items() if value is not None or name not in _OPTIONAL})
     if unknown := ", ".join(sorted(changes.keys() - inspect.signature(OpenEnvRolloutProcessor).parameters.keys())):
         raise ConfigurationError(
             f"OpenEnvRolloutProcessor does not take {unknown}. For a subclass, give processor_cls."

@@ -23,6 +23,7 @@ _RECORDED_WHEN_SET |= {
     "max_episode_seconds",
     "final_state",
     "invalid_action_reward",
+    "on_env_error",
 }
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from websockets.exceptions import ConnectionClosedOK, WebSocketException
 
+from eval_protocol._blame import http_status
 from eval_protocol._secrets import scrub
 from eval_protocol.actions import schema_problem
-from eval_protocol.environments._observations import Record
+from eval_protocol.environments._observations import Record, plain
 from eval_protocol.environments._openenv._capacity import Seats, ServerFullError, seats_at
 from eval_protocol.environments._openenv._server import Server, http_url
-from eval_protocol.environments._session import RefusedActionError, Result, Session
+from eval_protocol.environments._session import NO_REASON_GIVEN, FailedStepError, RefusedActionError, Result, Session
 from eval_protocol.environments._steps import ObjectSession, descends_from
 from eval_protocol.environments._workers import Worker
 from eval_protocol.exceptions import UnavailableError
@@ -111,6 +112,19 @@ class _ClientSession(ObjectSession):
                 if problem:
                     raise RefusedActionError(problem) from None
             raise
+        except Exception as error:
+            if descends_from(self._target, "HTTPEnvClient") and http_status(error) == 500:
+                raise FailedStepError(f"The step failed: {error}", NO_REASON_GIVEN) from error
+            raise
+
+    def _is_remote(self) -> bool:
+        return any(descends_from(self._unwrapped(), name) for name in ("EnvClient", "HTTPEnvClient"))
+
+    def insides(self) -> Any:
+        return None if self._is_remote() else super().insides()
+
+    async def state(self) -> Any:
+        return plain(await self._call("state")) if self._is_remote() else None
 
     def _typed(self, action: Any) -> Any:
         action = super()._typed(action)
@@ -143,4 +157,5 @@ def _server_error(code: str, message: str) -> Exception:
     if code == "CAPACITY_REACHED":
         sessions = re.search(r"\d+/(\d+)", message)
         return ServerFullError(int(sessions[1]) if sessions else None)
-    return UnavailableError(f"The environment failed: {message} ({code})")
+    failure = f"The environment failed: {message} ({code})"
+    return FailedStepError(failure, message) if code == "EXECUTION_ERROR" else UnavailableError(failure)

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from abc import abstractmethod
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,11 +14,13 @@ from websockets.exceptions import ConnectionClosed
 from eval_protocol.environments._observations import plain, readable
 from eval_protocol.environments._openenv._capacity import Seats, ServerFullError, seats_at
 from eval_protocol.environments._openenv._server import Server, parse_json
-from eval_protocol.environments._session import STILL_STEPPING, RefusedActionError, Result, Session, describe_faults
+from eval_protocol.environments._session import NO_REASON_GIVEN, STILL_STEPPING, FailedStepError, RefusedActionError, Result, Session, describe_faults
 from eval_protocol.environments._workers import call_once, deadline
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
 
 _CLOSE_SECONDS = 2.0
+_TOOL_CALLS = {"properties": {"type": {"const": "call_tool"}, "tool_name": {"type": "string"}}}
+_lists_tools: weakref.WeakKeyDictionary[Server, bool] = weakref.WeakKeyDictionary()
 _encode = json.JSONEncoder(default=plain).encode
 
 
@@ -37,9 +39,6 @@ def _result(reply: Any, sender: str) -> Result:
 
 class _WireSession(Session):
     _server: Server
-
-    @abstractmethod
-    async def state(self) -> Any: ...
 
     async def look_at_world(self, look: Callable[[Any], Any]) -> Any:
         async with deadline(self._server.timeout, "It", "request_timeout_s"):
@@ -122,7 +121,8 @@ class _SocketSession(_WireSession):
         detail = describe_faults(faults) or str(error.get("message"))
         if code == "VALIDATION_ERROR" and kind == "step" and self._blames_action(faults, sent):
             return RefusedActionError(detail)
-        return UnavailableError(f"The {kind} failed in {self._server.name}: {detail} ({code})")
+        failure = f"The {kind} failed in {self._server.name}: {detail} ({code})"
+        return FailedStepError(failure, detail) if (code, kind) == ("EXECUTION_ERROR", "step") else UnavailableError(failure)
 
     def _blames_action(self, faults: list[dict[str, Any]], action: Any) -> bool:
         """An environment that builds a bad observation gets the same code, and that is not the model's doing."""
@@ -171,8 +171,26 @@ class _HttpSession(_WireSession):
         seats.limit = 1
         result = await seats.enter(partial(self._post, "/reset", arguments))
         self._seats = seats
+        return await self._begun(result)
+
+    async def _begun(self, opening: Result) -> Result:
         self._episode_id = (await self._any_state() or {}).get("episode_id")
-        return result
+        return opening
+
+    async def look_for_tools(self, arguments: dict[str, Any], opening: Result) -> Result:
+        """Asked once of each server. One without tools cannot build an action from the question, and takes no step."""
+        if self._server not in _lists_tools:
+            try:
+                listing = (await self.list_tools()).observation
+            except (RefusedActionError, FailedStepError):
+                _lists_tools[self._server] = False
+            else:
+                _lists_tools[self._server] = isinstance(listing, dict) and bool(listing.get("tools"))
+                if not _lists_tools[self._server]:  # It took the question for a move.
+                    opening = await self._begun(await self._post("/reset", arguments))
+        if _lists_tools[self._server]:
+            self.action_schema = _TOOL_CALLS
+        return opening
 
     async def step(self, action: Any) -> Result:
         if self._episode_id is not None:
@@ -204,12 +222,18 @@ class _HttpSession(_WireSession):
             return _result(await parse_json(body, name), name)
         if "action" not in payload:
             raise UnavailableError(f"{name}{path} answered HTTP {status}: {text}")
-        if status == 422:
+        if status in (400, 422):
             raise RefusedActionError(text)
-        raise UnavailableError(
+        failure = (
             f"{name}{path} answered HTTP {status}: {text}. This server publishes no schema, and also answers so when "
             f"an action has the wrong fields. The action was {payload['action']!r:.200}; action_parser can change that."
         )
+        if status != 500:
+            raise UnavailableError(failure)
+        # uvicorn hangs up after an error without saying so, and the next step would be lost on that connection.
+        await self._http.close()
+        self._http = self._server.http()
+        raise FailedStepError(failure, NO_REASON_GIVEN)
 
     async def _request(self, method: str, path: str, payload: Any = None) -> tuple[int, bytes]:
         async with deadline(self._server.timeout, f"{self._server.name}{path}", "request_timeout_s"):

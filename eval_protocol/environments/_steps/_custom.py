@@ -1,11 +1,11 @@
 """Whatever a user's factory makes: an `Environment`, or any object with `reset` and `step`."""
 
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any
 
 from eval_protocol.environments._environment import Environment, Opening, Step
-from eval_protocol.environments._seeds import Notices
+from eval_protocol.environments._notices import Notices
 from eval_protocol.environments._session import Session
 from eval_protocol.environments._steps._objects import ObjectSession
 from eval_protocol.environments._steps._stepped import Dialogue, SteppedEnvironment
@@ -27,6 +27,7 @@ class CustomEnvironment(Environment):
         self._closing.callback(self._worker.stop)
 
     async def reset(self, row: EvaluationRow) -> Opening:
+        self._closing.enter_context(self._notices.playing())
         async with deadline(self._timeout, "Making the environment", _SETTING):
             self._made = await self._worker.call(self._factory)
         if not isinstance(self._made, Environment):
@@ -35,7 +36,7 @@ class CustomEnvironment(Environment):
             return await self._inner.reset(row)
         self._inner = self._made
         await self._closing.enter_async_context(self._inner)
-        if given := ", ".join(name for name, value in vars(self._dialogue).items() if value):
+        if given := ", ".join(name for name, value in vars(self._dialogue).items() if value is not None and value is not False):
             raise ConfigurationError(f"{given} would have no effect: an Environment subclass writes its own messages.")
         opening: Opening = await self._checked(Opening, self._inner.reset, row)
         return opening
@@ -61,6 +62,12 @@ class CustomEnvironment(Environment):
     async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:
         async with deadline(self._timeout, "It", _SETTING):
             return await self._worker.call(look, self._made)
+
+    async def _hidden_state(self) -> tuple[Any, bool]:
+        return await self._inner._hidden_state()
+
+    async def _settle(self, stepping_aside: AbstractAsyncContextManager[object]) -> None:
+        await self._inner._settle(stepping_aside)
 
     async def aclose(self) -> None:
         await self._closing.aclose()

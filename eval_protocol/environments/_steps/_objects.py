@@ -14,6 +14,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from eval_protocol.environments._environment import Opening, Step
 from eval_protocol.environments._observations import fields_of
+from eval_protocol.environments._sameness import sketch, steady
 from eval_protocol.environments._session import STILL_STEPPING, RefusedActionError, Result, Session, describe_faults
 from eval_protocol.environments._workers import Worker, deadline
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
@@ -114,6 +115,11 @@ class ObjectSession(Session):
 
     async def _invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return await self._worker.call(function, *args, **kwargs)
+
+    def insides(self) -> Any:
+        with suppress(Exception):  # It is any object at all, and only evidence.
+            return steady(sketch(vars(self._target)))
+        return None
 
     async def look_at_world(self, look: Callable[[Any], Any]) -> Any:
         if self._in_step:

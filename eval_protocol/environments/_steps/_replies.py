@@ -10,6 +10,7 @@ from typing import Any
 from eval_protocol.actions import ActionError, ActionFormat, Call, JsonFormat
 from eval_protocol.environments._prompts import encodable
 from eval_protocol.environments._session import Session
+from eval_protocol.environments._steps._bare_replies import bare_action, only_needed_field
 from eval_protocol.environments._steps._session_tools import call_action, is_tool_style
 from eval_protocol.environments._workers import Worker
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError
@@ -30,6 +31,7 @@ class ReplyReader:
         self._schema = session.action_schema
         self._takes_text = session.takes_text and self._schema is None
         self._field, self._is_text = _main_field(self._schema)
+        self._needed = None if action_format or parser else only_needed_field(_public(self._schema or {}))
         self.format = action_format
         if action_format is None and parser is None and self._schema is not None and self._field is None:
             self.format = JsonFormat(_public(self._schema))
@@ -54,6 +56,8 @@ class ReplyReader:
         # A parser of the user's own, or a constraint, may be about the think block too.
         whole = constrained or (self._parser is not None and self.format is None)
         text = encodable(reply.text if whole else reply.answer)
+        if self._needed and (bare := bare_action(*self._needed, text.strip())):
+            return bare
         action = text if self.format is None else self.format.parse(text)
         if self._parser is not None:
             action = await self._parsed(self._parser, action)

@@ -1,8 +1,8 @@
 """A session, as a conversation: observations become messages, and replies become actions or tool calls."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from eval_protocol._secrets import scrub
@@ -10,13 +10,15 @@ from eval_protocol.actions import ActionError, ActionFormat, Constraint
 from eval_protocol.environments._environment import Environment, Opening, Step
 from eval_protocol.environments._observations import has_bitmap, plain, readable
 from eval_protocol.environments._prompts import ObservationWriter, as_text
-from eval_protocol.environments._seeds import Notices, reset_arguments
+from eval_protocol.environments._notices import Notices
+from eval_protocol.environments._seeds import apart_from_seed, reset_arguments
+from eval_protocol.environments._steps._mistakes import Mistake, Mistakes, OnEnvError, check_settings
 from eval_protocol.environments._session import RefusedActionError, Result, Session
 from eval_protocol.environments._steps._replies import ReplyReader
 from eval_protocol.environments._steps._session_tools import SessionTools, is_tool_style, read_output
-from eval_protocol.environments._tools import user_message
+from eval_protocol.environments._tools import tool_names, user_message
 from eval_protocol.environments._workers import Worker
-from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
+from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError, UnavailableError
 from eval_protocol.models import EvaluationRow, Message
 
 _NO_TOOLS = "Error: There are no tools. Reply in text."
@@ -34,8 +36,11 @@ class Dialogue:
     action_format: ActionFormat | None = None
     constrain: bool = False
     images: bool = False
+    invalid_action_reward: float | None = None
+    on_env_error: OnEnvError | None = None
 
     def __post_init__(self) -> None:
+        check_settings(self.invalid_action_reward, self.on_env_error)
         if self.action_format is not None and not isinstance(self.action_format, ActionFormat):
             raise ConfigurationError(
                 f"action_format is {self.action_format!r:.80}. Give a format from eval_protocol.actions."
@@ -55,13 +60,18 @@ class SteppedEnvironment(Environment):
         self._tools: SessionTools | None = None
         self._writer = ObservationWriter()
         self._history: list[str] = []
-        self._past = 0
+        self._mistakes = Mistakes(dialogue.invalid_action_reward, dialogue.on_env_error, notices)
 
     async def reset(self, row: EvaluationRow) -> Opening:
         dialogue, arguments = self._dialogue, reset_arguments(row)
+        self._row = row
+        self._closing.enter_context(self._notices.playing())
         session = self._session = await self._open_session(row, self._worker, self._closing)
         self._closing.push_async_callback(session.aclose)
         result = await session.reset(arguments)
+        reads_by_default = dialogue.action_parser is None and dialogue.action_format is None
+        if reads_by_default and session.action_schema is None:
+            result = await session.look_for_tools(arguments, result)
         if result.done:
             raise FailedPreconditionError("The environment says that the episode is over before the first action.")
         self._has_tools = is_tool_style(session.action_schema)
@@ -71,8 +81,8 @@ class SteppedEnvironment(Environment):
         if prompt is None and not any(message.role == "user" for message in row.messages):
             prompt = Message(role="user", content="Begin.")
         opening = {"messages": [prompt] if prompt else [], "observation": observation, "info": {"reset": arguments}}
-        if dialogue.action_parser is None and dialogue.action_format is None and self._has_tools:
-            self._tools = SessionTools(session, images=dialogue.images)
+        if reads_by_default and self._has_tools:
+            self._tools = SessionTools(session, self._mistakes, images=dialogue.images)
             return Opening(**opening, tools=await self._tools.offer(row), constraint=self._constraint(None))
         self._reader = ReplyReader(session, dialogue.action_format, dialogue.action_parser, self._worker)
         return Opening(
@@ -84,8 +94,9 @@ class SteppedEnvironment(Environment):
         # A class of the user's own that takes no seed is most often deterministic, and is only watched.
         if session.drops_seed and "seed" in arguments and ("seed" in given or not session.takes_text):
             self._notices.seed_is_ignored("its reset takes none")
-        identity = (row.input_metadata.row_id, arguments)
-        self._past = self._notices.watch(0, 0, identity, observation)
+        row_id, seed = row.input_metadata.row_id, arguments.get("seed")
+        self._watch = self._notices.watch(apart_from_seed(row), row_id, seed, session.insides)
+        self._watch.saw(None, observation)
 
     def _constraint(self, action_format: ActionFormat | None) -> Constraint | None:
         if not self._dialogue.constrain:
@@ -100,14 +111,23 @@ class SteppedEnvironment(Environment):
         # Chat APIs refuse a history in which a tool call has no result.
         stray = [Message(role="tool", tool_call_id=call.id, content=_NO_TOOLS) for call in message.tool_calls or ()]
         try:
+            if stray and not message.answer.strip():
+                self._refuse_calls(message)
             action = await self._reader.read(message, constrained=self._dialogue.constrain)
-            recorded = plain(action)
+        except ActionError as error:
+            return self._feedback(self._mistakes.judge(error), stray)
+        recorded = plain(action)
+        try:
             result = await self._session.step(action)
-        except (ActionError, RefusedActionError) as mistake:
-            return self._feedback(mistake, stray)
+        except Exception as error:  # noqa: BLE001  (raised again unless it is the model's)
+            mistake = self._mistakes.judge(error)
+            if isinstance(error, RefusedActionError):
+                mistake = self._refusal(mistake)
+            return self._feedback(mistake, stray, recorded if mistake.raised else None)
+        self._mistakes.taken(result)
         self._note(_short(recorded), result.reward)
         observation = await self._stored(result)
-        self._past = self._notices.watch(self._past, len(self._history), recorded, observation)
+        self._watch.saw(recorded, observation, result.reward, result.done)
         messages = stray
         if not result.done:
             messages = [*stray, await self._prompt(result, observation) or Message(role="user", content="(no output)")]
@@ -121,17 +141,36 @@ class SteppedEnvironment(Environment):
             info=result.info,
         )
 
-    def _feedback(self, mistake: Exception, stray: list[Message]) -> Step:
-        text = str(mistake)
-        if isinstance(mistake, RefusedActionError):
-            text = f"The action was refused: {text}"
-            if self._dialogue.action_parser is not None:
-                self._notices.warn(
-                    "refused",
-                    f"An action from action_parser does not fit the environment, and the model is told: {text}",
-                )
-        self._note("(invalid)", None)
-        return Step(messages=[*stray, Message(role="user", content=text)], info={"invalid_action": text})
+    def _refuse_calls(self, message: Message) -> None:
+        """A reply of tool calls alone has no action in it, and an empty one must not be played in its place."""
+        offered, session = tool_names(self._row.tools or ()), self._session
+        called = [call.function.name for call in message.tool_calls or () if call.function.name in offered]
+        if called and session.action_schema is None and not session.takes_text:
+            raise ConfigurationError(
+                f"The model called {called[0]}, one of the row's tools, but this environment lists none and has no "
+                "schema that takes calls. Leave the row's tools out, and have calls written as text: action_format."
+            )
+        raise ActionError("Your reply had only tool calls. Write your action as text.")
+
+    def _refusal(self, mistake: Mistake) -> Mistake:
+        text = f"The action was refused: {mistake.text}"
+        if self._dialogue.action_parser is not None:
+            self._notices.warn(
+                "refused", f"An action from action_parser does not fit the environment, and the model is told: {text}"
+            )
+        return replace(mistake, text=text)
+
+    def _feedback(self, mistake: Mistake, stray: list[Message], action: Any = None) -> Step:
+        self._note("(invalid)", mistake.reward)
+        text = f"Error: {mistake.text}" if mistake.raised else mistake.text
+        return Step(
+            messages=stray if mistake.ends else [*stray, Message(role="user", content=text)],
+            done=mistake.ends is not None,
+            reason=mistake.ends,
+            reward=mistake.reward,
+            action=action,
+            info={"invalid_action": text, **({"env_error": mistake.text} if mistake.raised else {})},
+        )
 
     def _note(self, action: str, reward: float | None) -> None:
         self._history.append(f"Step {len(self._history) + 1}: {action} -> reward {reward or 0:+.2f}")
@@ -161,6 +200,15 @@ class SteppedEnvironment(Environment):
 
     async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:
         return await self._session.look_at_world(look)
+
+    async def _hidden_state(self) -> tuple[Any, bool]:
+        with suppress(UnavailableError):  # A server need not have any.
+            if (state := await self._session.state()) is not None:
+                return state, True
+        return self._session.insides(), False
+
+    async def _settle(self, stepping_aside: AbstractAsyncContextManager[object]) -> None:
+        await self._mistakes.settle(self._row, stepping_aside)
 
     async def aclose(self) -> None:
         try:

@@ -12,7 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from eval_protocol._blame import Blame, whose_fault
 from eval_protocol._secrets import scrub
-from eval_protocol.environments._seeds import Notices
+from eval_protocol.environments._notices import Notices
 from eval_protocol.environments._session import describe_faults
 from eval_protocol.environments._tools._tool_calls import Tool, ToolOutput, tool_spec
 from eval_protocol.environments._workers import call_once

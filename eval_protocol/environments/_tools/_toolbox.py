@@ -9,7 +9,7 @@ from typing import Any
 
 from eval_protocol.actions import ActionError
 from eval_protocol.environments._environment import Environment, Opening, Step
-from eval_protocol.environments._seeds import Notices
+from eval_protocol.environments._notices import Notices
 from eval_protocol.environments._tools._functions import FunctionTools
 from eval_protocol.environments._tools._mcp import connect_servers
 from eval_protocol.environments._tools._tool_calls import Tool, ToolOutput, answer, read_arguments, tool_names
