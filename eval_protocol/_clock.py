@@ -6,6 +6,7 @@ else holds the event loop. Limits follow the context, so a layer that waits need
 
 import asyncio
 import contextlib
+import math
 import threading
 import time
 import types
@@ -17,6 +18,7 @@ _T = TypeVar("_T")
 
 _BEAT_SECONDS = 0.02
 """Of each stretch in which the loop is held, at most this much is charged to the others."""
+_LONGEST_TIMER = 1e9
 
 _limits: ContextVar[tuple["time_limit", ...]] = ContextVar("eval_protocol_time_limits", default=())
 _lock = threading.Lock()
@@ -30,7 +32,7 @@ class _LoopClock:
         self.users = 0
         self.claimed = 0.0
         """How much of the lateness is already put down to whoever caused it."""
-        self._state = 0.0, float("inf")
+        self._state = 0.0, math.inf
         self._beat()
 
     def _beat(self) -> None:
@@ -71,26 +73,32 @@ class time_limit:
         self._timeout = asyncio.timeout(None)
         self._charged = 0.0
         self._waits = 0
+        self._is_open = False
 
     async def __aenter__(self) -> Self:
         await self._timeout.__aenter__()
         if self._seconds is not None:
             self._clock = _LoopClock.take()
             self._since = self._clock.read()
-            self._timer = self._clock.loop.call_later(self._seconds, self._check, self._seconds)
-            self._outer = _limits.get()
+            self._timer = self._clock.loop.call_later(min(self._seconds, _LONGEST_TIMER), self._check, self._seconds)
+            self._outer, self._is_open = _limits.get(), True
             _limits.set((*self._outer, self))
         return self
 
     async def __aexit__(self, *exc_info: Any) -> None:
         if self._seconds is not None:
             _limits.set(self._outer)
+            self._is_open = False
             self._timer.cancel()
             self._clock.release()
         await self._timeout.__aexit__(*exc_info)
 
     def expired(self) -> bool:
         return self._timeout.expired()
+
+    def charged(self) -> float:
+        """The seconds so far. With a limit of infinity, this is a stopwatch."""
+        return self._account()
 
     def _check(self, seconds: float) -> None:
         """No more is ever charged than has passed, so a check after what is left is never late."""
@@ -102,7 +110,7 @@ class time_limit:
         else:
             self._timeout.reschedule(self._clock.loop.time())
 
-    def _account(self, *, waits: int = 0, held: float = 0.0, at_most: float = float("inf")) -> float:
+    def _account(self, *, waits: int = 0, held: float = 0.0, at_most: float = math.inf) -> float:
         """Bring the charge up to date, apply a change, and return the seconds charged."""
         with _lock:
             now = self._clock.read()
@@ -136,6 +144,22 @@ def free_if_it_fails() -> Iterator[None]:
         for limit, charged in before:
             limit._account(at_most=charged)
         raise
+
+
+async def charge(seconds: float) -> None:
+    """For work that is skipped, such as a cached reply: the limits end where they would have without the short cut."""
+    for limit in _limits.get():
+        if (
+            limit._seconds is not None
+            and limit._is_open
+            and not limit.expired()
+            and limit._clock.loop is asyncio.get_running_loop()
+        ):
+            limit._account(held=seconds)
+            limit._timer.cancel()
+            limit._check(limit._seconds)
+            if limit._timeout.when() is not None:
+                await asyncio.sleep(_BEAT_SECONDS)  # The limit's cancellation lands here.
 
 
 @types.coroutine

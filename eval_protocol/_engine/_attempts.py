@@ -11,9 +11,14 @@ from eval_protocol._engine._jobs import Job, Lane, keep_identity
 from eval_protocol._engine._tasks import being_cancelled
 from eval_protocol._spec import Evaluation
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, StoreError, exception_for_status_code
-from eval_protocol.models import POLICY, CompletionParams, EvaluationRow, Status, own_copy
+from eval_protocol.models import POLICY, CompletionParams, EvaluationRow, Status, own_copy, remark
 from eval_protocol.policies import Backends, CallScope, Ledger, Policy, RecordedPolicy, ledger_of
 from eval_protocol.rollouts import RolloutProcessor, RolloutProcessorConfig, description_of, with_retries
+
+_PLAYED_AGAIN = (
+    "{count} row{s} failed after the model had replied, and started over. The earlier replies are among the row's "
+    "discarded calls."
+)
 
 
 class Attempts:
@@ -39,7 +44,7 @@ class Attempts:
             job.fail(error)
 
     async def once(self, job: Job) -> None:
-        config, rollout_id = self._config(job.lane), job.row.execution_metadata.rollout_id
+        config, rollout_id = self.config(job.lane), job.row.execution_metadata.rollout_id
         try:
             result = await self._ask_processor(job, config)
             if not isinstance(result, EvaluationRow):
@@ -62,7 +67,7 @@ class Attempts:
     def start_together(self, lane: Lane, jobs: Sequence[Job]) -> None:
         """Give a processor that overrides `__call__` a whole run at once, as it expects."""
         with CallScope([self._begin(job) for job in jobs]):
-            tasks = list(self._processor([job.row for job in jobs], self._config(lane)))
+            tasks = list(self._processor([job.row for job in jobs], self.config(lane)))
         if len(tasks) != len(jobs):
             for task in tasks:
                 task.cancel()
@@ -93,6 +98,8 @@ class Attempts:
             job.row = job.fresh()
         if self._plays and job.row is not failed:
             job.replaces(failed)
+            if job.attempts and any(call.role == POLICY for call in failed.execution_metadata.calls or ()):
+                remark(job.row, _PLAYED_AGAIN)
         job.attempts += 1
         job.lane.logger.log(job.row)
         # A second attempt means that the first was no good, and replaying it would fail in the same way.
@@ -100,7 +107,7 @@ class Attempts:
         ledger = self._ledgers[job.row.execution_metadata.rollout_id] = Ledger(job.row, self._backends, replies=replies)
         return ledger
 
-    def _config(self, lane: Lane) -> RolloutProcessorConfig:
+    def config(self, lane: Lane) -> RolloutProcessorConfig:
         if lane not in self._configs:
             evaluation = self._evaluation
             self._configs[lane] = RolloutProcessorConfig(

@@ -1,11 +1,13 @@
 """Replaying models' replies. Each repeat has its own, so that repeats stay independent samples."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from eval_protocol._clock import charge, time_limit
 from eval_protocol._spec import reply_identity
 from eval_protocol.dataset_logger import ReplyFile
 from eval_protocol.models import EvaluationRow, Model, digest
@@ -18,6 +20,8 @@ _NEVER_SENT = {"control_plane_step", "weight", "logprobs"}
 
 class _Entry(Model):
     turn: Turn
+    seconds: float = 0.0
+    """The model's own time, which a replay is charged too, so that it gets no further within a time limit."""
 
 
 class ReplyCache:
@@ -50,10 +54,13 @@ class ReplyCache:
     async def answer(self, key: str, send: Callable[[], Awaitable[Turn]], *, replay: bool) -> tuple[Turn, bool]:
         kept = self._file.get(key) if replay else None
         if kept is None:
-            turn = await send()
-            self._file.put(key, _Entry(turn=turn).to_json())
+            async with time_limit(math.inf) as stopwatch:
+                turn = await send()
+            self._file.put(key, _Entry(turn=turn, seconds=stopwatch.charged()).to_json())
         else:
-            turn = _Entry.from_json(kept).turn
+            entry = _Entry.from_json(kept)
+            await charge(entry.seconds)
+            turn = entry.turn
         self._asked += 1
         self._replayed += kept is not None
         return turn, kept is not None

@@ -92,7 +92,7 @@ def _questions(row_ids: list[str]) -> str:
 
 
 def _advice(found: "Probe") -> list[str]:
-    advice = []
+    advice = list(found.warnings)
     if not found.useful:
         advice.append("No group's rewards differ, so GRPO would get no gradient. Change the task's difficulty.")
     elif found.no_variance_share >= _MOSTLY_FLAT:

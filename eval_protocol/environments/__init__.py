@@ -9,8 +9,13 @@ from eval_protocol.environments._program import Program as Program
 from eval_protocol.environments._prompts import trim_history
 
 if TYPE_CHECKING:
+    from eval_protocol.environments._notices import (
+        Notices as Notices,
+        SeedWarning as SeedWarning,
+        seed_is_ignored as seed_is_ignored,
+        seeds_give_one_task as seeds_give_one_task,
+    )
     from eval_protocol.environments._openenv import Connector as Connector, Source as Source
-    from eval_protocol.environments._notices import Notices as Notices, SeedWarning as SeedWarning, seed_is_ignored as seed_is_ignored, seeds_give_one_task as seeds_give_one_task
     from eval_protocol.environments._sameness import Outcome as Outcome, steady as steady
     from eval_protocol.environments._seeds import apart_from_seed as apart_from_seed, reset_arguments as reset_arguments
     from eval_protocol.environments._steps import (

@@ -11,6 +11,7 @@ from eval_protocol.environments._sameness import Outcome
 
 _STEPS_WATCHED = 4
 _MOST_REMEMBERED = 4096
+_MOST_WHILE_ALONE = 16
 _FEWEST_SEEDS = 3
 _POLL_SECONDS = 0.02
 
@@ -81,7 +82,7 @@ class Notices:
 
     async def until_a_step_succeeds_or_none_can(self) -> None:
         await asyncio.sleep(_POLL_SECONDS)  # For queued episodes to begin.
-        while self._playing and not self.a_step_succeeded:  # noqa: ASYNC110  (episodes may be on several loops)
+        while self._playing and not self.a_step_succeeded:
             await asyncio.sleep(_POLL_SECONDS)
 
     def watch(self, family: int, row_id: str | None, seed: Any, state: Callable[[], Any]) -> "Watch":
@@ -125,7 +126,7 @@ class Watch:
         self._notices._compare_repeats(hash((self._identity, self._path)), outcome)
         if (kin := self._kin) is None or kin.differ:
             return
-        if len(kin.outcomes) < _MOST_REMEMBERED:
+        if len(kin.outcomes) < (_MOST_REMEMBERED if len(kin.seeds) > 1 else _MOST_WHILE_ALONE):
             kin.outcomes.setdefault(self._path, (outcome, self._seed))
         first, seed = kin.outcomes.get(self._path, (outcome, self._seed))
         if first != outcome:

@@ -60,9 +60,7 @@ class ObservationWriter:
         """A program's new output can begin with its last by chance. A history began with the opening's words."""
         if self._growing is None:
             self._growing = {name for name, text in texts.items() if any(map(str.isalpha, text))}
-        self._growing = {
-            name for name in self._growing if texts.get(name, "").startswith(self._previous.get(name, ""))
-        }
+        self._growing = {name for name in self._growing if texts.get(name, "").startswith(self._previous.get(name, ""))}
         return {
             name
             for name in texts

@@ -8,7 +8,6 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
 
 
-
 def row_number(row: EvaluationRow) -> int:
     """A number below 2**31 that is the same for this row in every run and process."""
     identity = row.input_metadata.row_id or json.dumps([message.text for message in row.messages])

@@ -10,7 +10,7 @@ _FIELD = re.compile(r"\{(count|of|rows|s)\}")
 
 
 def remark(row: EvaluationRow, sentence: str, count: int = 1, *, of: int = 0) -> None:
-    """Have the run's summary say `sentence`, unless the counts add up to 0.
+    """Have the run's summary say `sentence`, unless the counts add up to 0, or an {of} in it does.
 
     In it, {count} and {of} are the sums over the run, {rows} is how many rows had a count, and {s} ends a plural.
     """
@@ -44,7 +44,14 @@ class RemarkTotals:
                 self._totals[sentence] = counted + count, counted_of + of, rows + bool(count)
 
     def sentences(self) -> list[str]:
-        return [_worded(sentence, *totals) for sentence, totals in sorted(self._totals.items()) if totals[0]]
+        return list(self.by_kind().values())
+
+    def by_kind(self) -> dict[str, str]:
+        return {
+            sentence: _worded(sentence, count, of, rows)
+            for sentence, (count, of, rows) in sorted(self._totals.items())
+            if count and (of or "{of}" not in sentence)
+        }
 
 
 def _worded(sentence: str, count: int, of: int, rows: int) -> str:

@@ -14,6 +14,7 @@ from eval_protocol.rollouts._processor import (
     RolloutResultPostProcessor,
     description_of as description_of,
 )
+from eval_protocol.rollouts._questions import inseparable as inseparable
 from eval_protocol.rollouts._retry import (
     BackoffConfig,
     ExceptionHandlerConfig,
@@ -35,6 +36,11 @@ if TYPE_CHECKING:
     from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor, reconfigured as reconfigured
     from eval_protocol.rollouts._user import SimulatedUser
     from eval_protocol.rollouts._replay import SeedFinding as SeedFinding, check_seed as check_seed, episode_to_replay as episode_to_replay
+    from eval_protocol.rollouts._replay import (
+        SeedFinding as SeedFinding,
+        check_seed as check_seed,
+        episode_to_replay as episode_to_replay,
+    )
 
 __all__ = [
     "AgentRolloutProcessor",

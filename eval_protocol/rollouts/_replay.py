@@ -49,8 +49,10 @@ def episode_to_replay(played: Iterable[EvaluationRow]) -> EvaluationRow | None:
         seen = {repr(step["observation"]) for step in steps if step.get("observation") is not None}
         return any((step.get("reward") or 0) >= 1 for step in steps), len(seen)
 
-    episodes = (row for row in played if "reset" in (row.execution_metadata.extra or {}))
-    return max(itertools.islice(episodes, _MOST_ROWS_READ), key=telling, default=None)
+    episodes = (
+        row for row in itertools.islice(played, _MOST_ROWS_READ) if "reset" in (row.execution_metadata.extra or {})
+    )
+    return max(episodes, key=telling, default=None)
 
 
 def _replies(row: EvaluationRow) -> list[Message]:

@@ -350,7 +350,9 @@ async def test_headers_reach_the_server_and_missing_ones_stop_the_run(model_serv
 
     with serve(behind(echo_app(), needs_key)) as url:
         row = await play(
-            OpenEnvRolloutProcessor(env_base_url=url, default_headers={"Authorization": "Bearer sesame-1"}),
+            OpenEnvRolloutProcessor(
+                env_base_url=url, on_env_error="retry", default_headers={"Authorization": "Bearer sesame-1"}
+            ),
             model_server,
         )
         assert row.get_steps() == 3

@@ -17,10 +17,12 @@ from eval_protocol.rollouts import (
     OpenEnvRolloutProcessor,
     SingleTurnRolloutProcessor,
 )
-from eval_protocol.training._command._holdout import hold_out
+from eval_protocol.training._command._holdout import describe_split, hold_out
 from tests.training.tiny import Colours, stored
 
 EVAL_FILE = """
+import uuid
+
 from eval_protocol import evaluation_test
 from eval_protocol.rollouts import EnvironmentRolloutProcessor
 from tests.training.tiny import Colours, numbered_rows
@@ -40,6 +42,29 @@ def test_colours(row):
 def test_ranked(rows):
     assert len(rows) > 1
     return [row.get_total_reward() - rows[0].get_total_reward() for row in rows]
+
+class OneQuestion:
+    def reset(self, seed, **_):
+        return "red"
+
+    def step(self, reply):
+        return "", reply == "stop", True
+
+class NewSecret(OneQuestion):
+    def reset(self, seed, **_):
+        self.secret = uuid.uuid4().hex
+        return "red"
+
+    def step(self, reply):
+        return self.secret, 0, True
+
+@evaluation_test(**shared | {"rollout_processor": EnvironmentRolloutProcessor(OneQuestion)})
+def test_one_question(row):
+    return row.get_total_reward()
+
+@evaluation_test(**shared | {"rollout_processor": EnvironmentRolloutProcessor(NewSecret)})
+def test_new_secret(row):
+    return row.get_total_reward()
 
 @evaluation_test(**shared)
 def test_broken(row):
@@ -185,3 +210,44 @@ def test_rows_with_one_seed_stay_on_one_side_and_those_without_each_have_their_o
     train, held = ({row.input_metadata.dataset_info["reset"]["seed"] for row in part} for part in parts)
     assert (len(train), len(held), train & held) == (7, 3, set())
     assert len(hold_out(rows(lambda n: {}), 3, processor)[1]) == 3
+
+
+@pytest.mark.filterwarnings("ignore:The environment seems to ignore the seed")
+def test_it_refuses_when_the_held_out_rows_are_the_training_task(ep_train, tmp_path):
+    result = ep_train("--steps 1 --holdout 2", "test_one_question")
+    assert (result.exit_code, "held-out rows are the task that would be trained on" in result.stderr) == (1, True)
+    assert not list(tmp_path.rglob("adapter_*"))
+
+
+def test_a_new_secret_for_each_episode_is_only_warned_of(ep_train):
+    with pytest.warns(UserWarning, match="ignores the seed") as caught:
+        assert ep_train("--steps 1 --holdout 2", "test_new_secret").exit_code == 0
+    assert any("played again with the same seed" in str(warning.message) for warning in caught)
+
+
+def ticket(number, **fields):
+    metadata = InputMetadata(row_id=fields.pop("row_id", str(number)), dataset_info=fields.pop("info", None))
+    return EvaluationRow(
+        messages=[Message(role="user", content="Solve the ticket.")], input_metadata=metadata, **fields
+    )
+
+
+@pytest.mark.parametrize(
+    ("processor", "fields"),
+    [
+        (SingleTurnRolloutProcessor(), lambda n: {"tools": [{"type": "function", "function": {"name": f"t{n}"}}]}),
+        (AgentRolloutProcessor(), lambda n: {"ground_truth": n}),
+        (AgentRolloutProcessor(lambda row: []), lambda n: {"info": {"customer": n}}),
+    ],
+)
+def test_one_prompt_with_other_tools_or_truths_is_another_question(processor, fields):
+    train, held = hold_out([ticket(n, **fields(n)) for n in range(40)], 2, processor)
+    assert describe_split(len(train), held, processor) == "38 rows to train on, and 2 held out."
+
+
+def test_an_id_is_never_on_both_sides_and_copies_under_other_ids_are_pointed_out():
+    processor = AgentRolloutProcessor()
+    train, held = hold_out([ticket(n, ground_truth=n, row_id=str(n % 5)) for n in range(40)], 2, processor)
+    assert [len({row.input_metadata.row_id for row in side}) for side in (train, held)] == [3, 2]
+    train, held = hold_out([ticket(n, ground_truth=n % 10) for n in range(40)], 2, processor)
+    assert "only 2 different tasks under 8 ids" in describe_split(len(train), held, processor)

@@ -53,14 +53,14 @@ def test_colours(row):
 def play(word_model, tmp_path):
     """Trains one step with a rollout function, and returns what reached the reward function."""
 
-    def run(rollout_func, prompts=("up", "down"), **changes):
+    def run(rollout_func, prompts=("up", "down"), columns=None, **changes):
         seen = []
 
         def reward(eval_score, step_rewards, **kwargs):
             seen.extend(zip(eval_score, step_rewards, strict=True))
             return eval_score
 
-        dataset = Dataset.from_dict({"prompt": list(prompts)})
+        dataset = Dataset.from_dict({"prompt": list(prompts), **(columns or {})})
         arguments = {"train_dataset": dataset, "rollout_func": rollout_func, "reward_funcs": reward}
         grpo(word_model, tmp_path, arguments, **changes).train()
         return seen
@@ -83,8 +83,19 @@ def test_a_group_shares_its_task_and_tasks_vary_with_the_prompt_and_the_step(pla
     with serve(colour_app(seeds=seeds)) as url:
         chat = [[{"role": "user", "content": word}] for word in ("up", "down")]
         play(create_openenv_rollout_func(None, None, message, max_steps=1, env_base_url=url), chat, max_steps=2)
-    assert sorted(map(seeds.count, set(seeds))) == [4] * 4
+    assert sorted(map(seeds.count, set(seeds))) == [4, 4, 4, 4 + 3], "one episode is replayed, to check the seed"
     assert {(row.messages[0].text, row.get_steps()) for row in stored()[1]} == {("up", 1), ("down", 1)}
+
+
+def test_a_reset_column_is_honoured_or_refused_by_name(play):
+    seeds, resets = [], [{"seed": 7, "turns": 1}, {"turns": 3}]
+    with serve(colour_app(seeds=seeds)) as url:
+        rollout_func = create_openenv_rollout_func(env_base_url=url, completion_params={"max_tokens": 1})
+        play(rollout_func, columns={"reset": resets})
+        assert {(row.messages[0].text, row.get_steps()) for row in stored()[1]} == {("up", 1), ("down", 3)}
+        assert (7 in seeds, len(set(seeds))) == (True, 2)
+        with pytest.raises(ConfigurationError, match=r"reset column differs.*prepare_training"):
+            play(rollout_func, prompts=("up", "up"), columns={"reset": resets})
 
 
 def test_more_episodes_than_the_server_has_sessions_all_finish(play):

@@ -14,7 +14,15 @@ from websockets.exceptions import ConnectionClosed
 from eval_protocol.environments._observations import plain, readable
 from eval_protocol.environments._openenv._capacity import Seats, ServerFullError, seats_at
 from eval_protocol.environments._openenv._server import Server, parse_json
-from eval_protocol.environments._session import NO_REASON_GIVEN, STILL_STEPPING, FailedStepError, RefusedActionError, Result, Session, describe_faults
+from eval_protocol.environments._session import (
+    NO_REASON_GIVEN,
+    STILL_STEPPING,
+    FailedStepError,
+    RefusedActionError,
+    Result,
+    Session,
+    describe_faults,
+)
 from eval_protocol.environments._workers import call_once, deadline
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
 
@@ -122,7 +130,11 @@ class _SocketSession(_WireSession):
         if code == "VALIDATION_ERROR" and kind == "step" and self._blames_action(faults, sent):
             return RefusedActionError(detail)
         failure = f"The {kind} failed in {self._server.name}: {detail} ({code})"
-        return FailedStepError(failure, detail) if (code, kind) == ("EXECUTION_ERROR", "step") else UnavailableError(failure)
+        return (
+            FailedStepError(failure, detail)
+            if (code, kind) == ("EXECUTION_ERROR", "step")
+            else UnavailableError(failure)
+        )
 
     def _blames_action(self, faults: list[dict[str, Any]], action: Any) -> bool:
         """An environment that builds a bad observation gets the same code, and that is not the model's doing."""
@@ -222,18 +234,18 @@ class _HttpSession(_WireSession):
             return _result(await parse_json(body, name), name)
         if "action" not in payload:
             raise UnavailableError(f"{name}{path} answered HTTP {status}: {text}")
-        if status in (400, 422):
+        if status == 422:
             raise RefusedActionError(text)
         failure = (
             f"{name}{path} answered HTTP {status}: {text}. This server publishes no schema, and also answers so when "
             f"an action has the wrong fields. The action was {payload['action']!r:.200}; action_parser can change that."
         )
-        if status != 500:
+        if status not in (400, 500):
             raise UnavailableError(failure)
         # uvicorn hangs up after an error without saying so, and the next step would be lost on that connection.
         await self._http.close()
         self._http = self._server.http()
-        raise FailedStepError(failure, NO_REASON_GIVEN)
+        raise FailedStepError(failure, text if status == 400 else NO_REASON_GIVEN)
 
     async def _request(self, method: str, path: str, payload: Any = None) -> tuple[int, bytes]:
         async with deadline(self._server.timeout, f"{self._server.name}{path}", "request_timeout_s"):

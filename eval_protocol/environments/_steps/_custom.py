@@ -36,7 +36,9 @@ class CustomEnvironment(Environment):
             return await self._inner.reset(row)
         self._inner = self._made
         await self._closing.enter_async_context(self._inner)
-        if given := ", ".join(name for name, value in vars(self._dialogue).items() if value is not None and value is not False):
+        if given := ", ".join(
+            name for name, value in vars(self._dialogue).items() if value is not None and value is not False
+        ):
             raise ConfigurationError(f"{given} would have no effect: an Environment subclass writes its own messages.")
         opening: Opening = await self._checked(Opening, self._inner.reset, row)
         return opening

@@ -8,12 +8,12 @@ from typing import Any
 from eval_protocol._secrets import scrub
 from eval_protocol.actions import ActionError, ActionFormat, Constraint
 from eval_protocol.environments._environment import Environment, Opening, Step
+from eval_protocol.environments._notices import Notices
 from eval_protocol.environments._observations import has_bitmap, plain, readable
 from eval_protocol.environments._prompts import ObservationWriter, as_text
-from eval_protocol.environments._notices import Notices
 from eval_protocol.environments._seeds import apart_from_seed, reset_arguments
-from eval_protocol.environments._steps._mistakes import Mistake, Mistakes, OnEnvError, check_settings
 from eval_protocol.environments._session import RefusedActionError, Result, Session
+from eval_protocol.environments._steps._mistakes import Mistake, Mistakes, OnEnvError, check_settings
 from eval_protocol.environments._steps._replies import ReplyReader
 from eval_protocol.environments._steps._session_tools import SessionTools, is_tool_style, read_output
 from eval_protocol.environments._tools import tool_names, user_message

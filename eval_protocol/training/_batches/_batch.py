@@ -1,7 +1,7 @@
 """One batch of episodes: who is in which group, and handing this process's share of it to the engine."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from eval_protocol._spec import Evaluation
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import CompletionParams, EvaluationRow, Message, generate_id
 from eval_protocol.policies import Policy
+from eval_protocol.rollouts import SeedFinding, check_seed, episode_to_replay
 from eval_protocol.training._batches._generation import Generation
 from eval_protocol.training._batches._journal import Journal
 from eval_protocol.training._batches._processes import gather, gather_rows, rank
@@ -88,6 +89,16 @@ class Batch:
         await self._play(evaluation.rollout_processor, pipeline)
         # After all generation, whose time would otherwise count against scorer_timeout.
         await self._score(evaluation.mode != "pointwise", hooks.after_rollout, pipeline)
+
+    async def check_seed(
+        self, processor: object, pipeline: Pipeline, dataset: Iterable[EvaluationRow], held_out: Sequence[EvaluationRow]
+    ) -> SeedFinding | None:
+        """None when no episode of this batch can be played again."""
+        played = episode_to_replay(job.row for job in self.jobs if job.row.get_score() is not None)
+        if played is None:
+            return None
+        fresh = next(job.fresh for job in self.jobs if job.row is played)
+        return await check_seed(processor, pipeline.attempts.config(self._lane), played, fresh, dataset, held_out)
 
     async def _play(self, processor: object, pipeline: Pipeline) -> None:
         generation = self._player.generation

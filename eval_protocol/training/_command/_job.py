@@ -25,7 +25,7 @@ from eval_protocol.rollouts import description_of
 from eval_protocol.runner import Evaluation, ExperimentResult, Settings, logger_of, run_evaluation
 from eval_protocol.training._batches import gather
 from eval_protocol.training._command._configs import grpo_config, lora_config, lora_fingerprint
-from eval_protocol.training._command._holdout import hold_out
+from eval_protocol.training._command._holdout import describe_split, hold_out
 from eval_protocol.training._command._output import Output, StepReward, TrainingReport
 from eval_protocol.training._trl import (
     LOADING,
@@ -85,6 +85,7 @@ class TrainingJob:
         self._setup = prepare_training(
             self._evaluation, input_rows=[train_rows], vllm_base_url=request.vllm_base_url, after_step=self._note_step
         )
+        self._setup._run.held_out = self._held_out
         _check_enough(len(train_rows), self._args)
         held_out_case = cases_of(self._evaluation)[0]
         self._identity = RunIdentity(self._evaluation, held_out_case, 0)
@@ -106,7 +107,7 @@ class TrainingJob:
     def run(self) -> TrainingReport | None:
         """The report, in the main process."""
         report, groupwise = self.report, self._evaluation.mode == "groupwise"
-        self._say(f"{report.train_rows:,} rows to train on, and {len(report.held_out):,} held out.")
+        self._say(describe_split(report.train_rows, self._held_out, self._evaluation.rollout_processor))
         # A groupwise scorer ranks the models of a group, so there both are evaluated together, at the end.
         if self._is_main and not groupwise:
             report.before = report.before or self._evaluate(self._model)[0]

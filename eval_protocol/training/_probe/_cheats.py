@@ -2,6 +2,7 @@
 
 import dataclasses
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from eval_protocol._results import ExperimentResult
 from eval_protocol._spec import Case, Dataset, Evaluation, Settings, override
 from eval_protocol.actions import Constraint
 from eval_protocol.dataset_logger import DatasetLogger
+from eval_protocol.environments import SeedWarning
 from eval_protocol.models import EvaluationRow, Message, Model, Usage
 from eval_protocol.policies import Turn
 from eval_protocol.rollouts import NoOpRolloutProcessor, description_of
@@ -47,7 +49,7 @@ def _cheats(dataset: Dataset) -> Mapping[str, _Reply]:
     }
 
 
-class _Discard(DatasetLogger):
+class Discard(DatasetLogger):
     """No model gave these answers, so they do not belong among the stored runs."""
 
     keeps_experiments = True
@@ -88,11 +90,12 @@ async def try_cheats(
             evaluation,
             input_rows=[rows],
             rollout_processor=processor if takes_our_policy else NoOpRolloutProcessor(),
-            logger=_Discard(),
+            logger=Discard(),
             num_runs=1,
             **dict.fromkeys(("preprocess_fn", "filtered_row_ids", "max_dataset_rows")),
         )
-        with tempfile.TemporaryDirectory() as scratch:
+        # Every task answers an empty reply alike, which says nothing about the seed.
+        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore", category=SeedWarning):
             (result,) = await run_case(
                 trial,
                 dataclasses.replace(case, source="input_rows", data=rows),

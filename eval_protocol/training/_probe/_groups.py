@@ -4,12 +4,15 @@ import dataclasses
 import statistics
 from collections.abc import Iterable, Sequence
 
+from pydantic import Field
+
 from eval_protocol._reports import failure_text
 from eval_protocol._spec import Dataset, Evaluation, Settings, cases_of, override
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import EvaluationRow, Model
 from eval_protocol.runner import Observer, run_case
 from eval_protocol.training._probe._cheats import Cheat, try_cheats
+from eval_protocol.training._probe._seed import seed_warnings
 
 # A cheat pays when it gets this share of the way from the lowest score to a solved question.
 _PAYING_SHARE = 0.25
@@ -30,6 +33,8 @@ class Probe(Model):
     length_correlation: float | None
     """Of reward with reply length, inside groups, which is what GRPO follows."""
     cheats: list[Cheat]
+    warnings: list[str] = Field(default_factory=list)
+    """About the environment: what it does with its seed, and the run's remarks."""
 
 
 async def probe(
@@ -70,6 +75,7 @@ async def probe(
         cheats=[]
         if evaluation.mode != "pointwise"
         else await try_cheats(evaluation, case, dataset, results[0], paying),
+        warnings=[*await seed_warnings(evaluation, case, dataset, results[0]), *results[0].summary.remarks],
     )
     return findings, [row for row in dataset if row.input_metadata.row_id in wanted]
 

@@ -11,7 +11,7 @@ from eval_protocol._spec import Evaluation, evaluations_in, import_file, overrid
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.rollouts import OpenEnvRolloutProcessor, RolloutProcessor, reconfigured
-from eval_protocol.training._batches import Hooks
+from eval_protocol.training._batches import Hooks, Task
 from eval_protocol.training._trl._options import refuse_other_sampling, what_training_keeps
 from eval_protocol.training._trl._setup import choose_case
 from eval_protocol.training._trl._trainer import model_name, require_trl
@@ -41,6 +41,7 @@ def create_openenv_rollout_func(
 
     Reward functions get `step_rewards`, a list for each episode, and `eval_score`, which is their sum. With `env_path`,
     a module or file, its first eval supplies the environment, `eval_score` and `max_steps`, which is otherwise 8.
+    A `reset` or `seed` column of the trainer's dataset gives each prompt its arguments for `reset`.
     `completion_params` may set `max_tokens` for a turn, `stop` and `system_prompt`. Other keywords are those of
     OpenEnvRolloutProcessor, and the hooks and `max_unscored` of `prepare_training`.
     """
@@ -92,12 +93,20 @@ def _rollout_func(
 ) -> RolloutFunc:
     require_trl()
     from eval_protocol.training._trl._prompts import bare_task
-    from eval_protocol.training._trl._rollout_function import RolloutFunction, trainers_generation
+    from eval_protocol.training._trl._reset_column import ResetColumn
+    from eval_protocol.training._trl._rollout_function import EVERY_EVALUATION, RolloutFunction, trainers_generation
     from eval_protocol.training._trl._run import TrainingRun
+
+    resets: ResetColumn | None = None
+
+    def task_of(prompt: Any, step: int) -> Task:
+        return bare_task(prompt, step, resets.of(prompt, training=step != EVERY_EVALUATION) if resets else None)
 
     def generation_for(trainer: Any) -> Any:
         from eval_protocol.training._trl._adapter_server import AdapterServer
 
+        nonlocal resets
+        resets = ResetColumn(trainer)
         # Only the trainer can tell: openai/gpt-oss-20b is a hosted model's name, and a Hub model's too.
         if (model := params.get("model")) and model not in [prefix + model_name(trainer) for prefix in _LOCAL]:
             raise ConfigurationError(_not_in_training(model))
@@ -114,7 +123,7 @@ def _rollout_func(
         evaluation = override(evaluation, max_concurrent_rollouts=concurrency)
     case = choose_case(evaluation, 0)
     case = dataclasses.replace(case, members=(what_training_keeps(case.members[0]) | what_training_keeps(params),))
-    return RolloutFunction(TrainingRun(evaluation, case, {}, hooks, max_unscored), bare_task, generation_for)
+    return RolloutFunction(TrainingRun(evaluation, case, {}, hooks, max_unscored), task_of, generation_for)
 
 
 def _evaluation(

@@ -16,7 +16,7 @@ from eval_protocol.training._batches import Task, pictures_in, urls_in
 _KEY = "ep_row"
 
 
-def bare_task(prompt: Any, step: int) -> Task:
+def bare_task(prompt: Any, step: int, reset: dict[str, Any] | None = None) -> Task:
     """A prompt without a row. Its id gives the environment's seed, so a group shares a task and steps do not."""
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     messages = [Message.model_validate({**message, "content": _content(message.get("content"))}) for message in given]
@@ -24,6 +24,8 @@ def bare_task(prompt: Any, step: int) -> Task:
     messages = [message for message in messages if message.content or message.tool_calls]
     key = digest([step, [message.dump_mdoel_for_chat_completion_request() for message in messages]])[:16]
     row = EvaluationRow(messages=messages, input_metadata=InputMetadata(row_id=key))
+    if reset:
+        row.input_metadata.dataset_info = {"reset": reset}
     return Task(key, partial(copy.deepcopy, row), messages if pictures_in(prompt) else [])
 
 
@@ -42,7 +44,7 @@ class EvalPrompts:
     """An eval's rows. The first message of each prompt names its row, in a key that chat templates ignore."""
 
     def __init__(self, evaluation: Evaluation, case: Case) -> None:
-        self._rows = Dataset(evaluation, case)
+        self.rows = Dataset(evaluation, case)
         self._name = evaluation.name
         self._system_prompt = case.members[0].get("system_prompt")
         self._drops_answers = description_of(evaluation.rollout_processor).drops_answers
@@ -50,11 +52,11 @@ class EvalPrompts:
     def dataset(self) -> Any:
         import datasets
 
-        shown = [self.shown(row) for row in self._rows]
+        shown = [self.shown(row) for row in self.rows]
         has_images = any(map(urls_in, shown))
         columns: dict[str, Any] = {
             "prompt": [self._prompt(index, messages, has_images) for index, messages in enumerate(shown)],
-            "row_id": [row.input_metadata.row_id for row in self._rows],
+            "row_id": [row.input_metadata.row_id for row in self.rows],
         }
         if has_images:
             columns["images"] = [[open_image(url) for url in urls_in(messages)] for messages in shown]
@@ -74,7 +76,7 @@ class EvalPrompts:
             {
                 "role": message.role,
                 "content": _parts(message, as_parts),
-                _KEY: "" if place else f"{self._rows.digest}:{index}",
+                _KEY: "" if place else f"{self.rows.digest}:{index}",
             }
             for place, message in enumerate(messages)
         ]
@@ -82,14 +84,14 @@ class EvalPrompts:
     def task(self, prompt: Any, step: int) -> Task:
         key = "" if isinstance(prompt, str) else str(prompt[0].get(_KEY) or "")
         dataset, _, index = key.partition(":")
-        if dataset != self._rows.digest:
+        if dataset != self.rows.digest:
             raise ConfigurationError(
                 f"A prompt is not from the dataset of {self._name}, so its row is unknown. Train on the `dataset` that "
                 "came with this rollout or reward function; select, filter and shuffle are fine."
             )
-        new_row = partial(self._rows.__getitem__, int(index))
+        new_row = partial(self.rows.__getitem__, int(index))
         shown = self.shown(new_row())
-        same_text = [(m["role"], _text(m)) for m in prompt] == [(m.role, m.text) for m in shown]
+        same_text = [(m["role"], text_of(m)) for m in prompt] == [(m.role, m.text) for m in shown]
         if not same_text or len(pictures_in(prompt)) != len(urls_in(shown)):
             raise ConfigurationError(
                 f"A prompt was changed after it was made from a row of {self._name}, and episodes are played from the "
@@ -109,6 +111,6 @@ def _parts(message: Message, as_parts: bool) -> str | list[dict[str, Any]]:
     ]
 
 
-def _text(message: Mapping[str, Any]) -> str:
+def text_of(message: Mapping[str, Any]) -> str:
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)

@@ -23,7 +23,7 @@ from eval_protocol.training._trl._trainer import (
 GenerationFactory = Callable[[Any], Generation]
 
 # In place of the step, so that the trainer's evaluations all play the same tasks and can be compared.
-_EVERY_EVALUATION = -1
+EVERY_EVALUATION = -1
 
 
 def trainers_generation(trainer: Any) -> Generation:
@@ -51,7 +51,7 @@ class RolloutFunction:
 
     def _collect(self, prompts: Sequence[Any], trainer: Any) -> dict[str, list[Any]]:
         sampling = self._sampling_for(trainer)
-        step = trainer.state.global_step if trainer.model.training else _EVERY_EVALUATION
+        step = trainer.state.global_step if trainer.model.training else EVERY_EVALUATION
         batch = Batch([self._task_of(prompt, step) for prompt in prompts], group_size(trainer))
         if trainer.is_in_train and trainer.model.training and set(map(len, batch.groups)) != {group_size(trainer)}:
             raise ConfigurationError(

@@ -2,15 +2,17 @@
 
 import atexit
 import dataclasses
+import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from eval_protocol._engine import Engine, Scorer, describe, result_of, run_blocking
+from eval_protocol._engine import Engine, Pipeline, Scorer, describe, result_of, run_blocking
 from eval_protocol._spec import Case, Evaluation, Settings, code_version, new_experiment
+from eval_protocol.environments import SeedWarning
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
-from eval_protocol.models import CompletionParams, EvaluationRow
+from eval_protocol.models import CompletionParams, EvaluationRow, RemarkTotals
 from eval_protocol.rollouts import description_of
 from eval_protocol.runner import logger_of
 from eval_protocol.training._batches import Batch, Hooks, Journal, Player, not_the_policy, rank
@@ -32,6 +34,10 @@ class TrainingRun:
         self.experiment_id: str | None = None
         self.latest_rollout_ids: set[str | None] = set()
         self.on_close: Callable[[], None] = lambda: None
+        self.dataset: Iterable[EvaluationRow] = ()
+        self.held_out: Sequence[EvaluationRow] = ()
+        self._seed_is_checked = False
+        self._remarks = RemarkTotals()
         self._engine = Engine(evaluation, Scorer(evaluation, {**fixtures, **case.kwargs}), ())
         self._hooks = hooks
         self._max_unscored = max_unscored
@@ -59,6 +65,7 @@ class TrainingRun:
         self.latest_rollout_ids = {row.execution_metadata.rollout_id for row in batch.rows}
         if training and trainer is not None:
             journal.expect_advantages(batch.rows, next_advantages(trainer))
+        self._pass_on_remarks(batch.rows)
         self._stop_if_most_fail(batch.rows)
 
     def _journal(self, training: bool, params: CompletionParams, batch: Batch) -> Journal:
@@ -79,6 +86,28 @@ class TrainingRun:
     async def _play_and_score(self, batch: Batch) -> None:
         self._engine.set_up()
         await self._engine.run(partial(batch.collect, self.evaluation, self._hooks))
+        if not self._seed_is_checked:
+            await self._engine.run(partial(self._check_seed, batch))
+
+    async def _check_seed(self, batch: Batch, pipeline: Pipeline) -> None:
+        """After the first batch, which gives actions to replay, and before anything is learned from it."""
+        found = await batch.check_seed(self.evaluation.rollout_processor, pipeline, self.dataset, self.held_out)
+        if found is None:
+            return
+        self._seed_is_checked = True
+        if found.held_out_is_trained_on:
+            raise ConfigurationError(f"The held-out rows are the task that would be trained on. {found.warning}")
+        if found.warning and rank() == 0:
+            warnings.warn(found.warning, SeedWarning, stacklevel=1)
+
+    def _pass_on_remarks(self, rows: Sequence[EvaluationRow]) -> None:
+        """Each when it first applies, since the run's summary may be days away."""
+        said = self._remarks.by_kind()
+        for row in rows:
+            self._remarks.add(row)
+        for kind, sentence in self._remarks.by_kind().items():
+            if kind not in said and rank() == 0:
+                warnings.warn(sentence, stacklevel=1)
 
     def _stop_if_most_fail(self, rows: Sequence[EvaluationRow]) -> None:
         self._recent.append(Counter(row.get_unscored_cause() for row in rows))

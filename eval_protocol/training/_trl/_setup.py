@@ -81,6 +81,7 @@ def prepare_training(
     hooks = Hooks(before_collection=before_collection, after_rollout=after_rollout, after_step=after_step)
     run = TrainingRun(evaluation, chosen, fixtures or {}, hooks, max_unscored)
     prompts = EvalPrompts(evaluation, chosen)
+    run.dataset = prompts.rows
     return TrainingSetup(
         dataset=prompts.dataset(),
         rollout_func=RolloutFunction(run, prompts.task, generation_for),
