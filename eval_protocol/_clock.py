@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 _BEAT_SECONDS = 0.02
 """Of each stretch in which the loop is held, at most this much is charged to the others."""
-_LONGEST_TIMER = 1e9
+_SHORTEST_TIMER, _LONGEST_TIMER = 1e-3, 1e9
 
 _limits: ContextVar[tuple["time_limit", ...]] = ContextVar("eval_protocol_time_limits", default=())
 _lock = threading.Lock()
@@ -104,9 +104,8 @@ class time_limit:
         """No more is ever charged than has passed, so a check after what is left is never late."""
         left = seconds - self._account()
         if left > 0 or self._waits:
-            self._timer = self._clock.loop.call_later(
-                max(left, _BEAT_SECONDS * bool(self._waits)), self._check, seconds
-            )
+            delay = max(left, _BEAT_SECONDS if self._waits else _SHORTEST_TIMER)
+            self._timer = self._clock.loop.call_later(min(delay, _LONGEST_TIMER), self._check, seconds)
         else:
             self._timeout.reschedule(self._clock.loop.time())
 

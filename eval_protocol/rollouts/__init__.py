@@ -34,13 +34,12 @@ if TYPE_CHECKING:
         PydanticAgentRolloutProcessor,
     )
     from eval_protocol.rollouts._openenv import OpenEnvRolloutProcessor, reconfigured as reconfigured
-    from eval_protocol.rollouts._user import SimulatedUser
-    from eval_protocol.rollouts._replay import SeedFinding as SeedFinding, check_seed as check_seed, episode_to_replay as episode_to_replay
     from eval_protocol.rollouts._replay import (
         SeedFinding as SeedFinding,
         check_seed as check_seed,
         episode_to_replay as episode_to_replay,
     )
+    from eval_protocol.rollouts._user import SimulatedUser
 
 __all__ = [
     "AgentRolloutProcessor",

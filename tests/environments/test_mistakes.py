@@ -168,7 +168,7 @@ def test_only_a_history_is_trimmed(observations, shown):
 
 def over_http(step):
     app, taken = FastAPI(), []
-    app.get("/health")(dict)
+    app.get("/health")(lambda: {"status": "healthy"})
     app.post("/reset")(lambda: taken.clear() or {"observation": {"text": "Go."}})
 
     @app.post("/step")

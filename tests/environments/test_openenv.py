@@ -313,7 +313,7 @@ async def test_a_fifth_of_all_calls_failing_changes_no_result(model_server):
             raise RuntimeError("flaky")
 
     model_server.script = lambda request: failure(500) if fails("model") else quote(request)
-    processor = OpenEnvRolloutProcessor(env_app=(app := counting_app(flaky_step, sessions=4)))
+    processor = OpenEnvRolloutProcessor(env_app=(app := counting_app(flaky_step, sessions=4)), on_env_error="retry")
     rows = await play_all(processor, model_server, [make_row(str(i)) for i in range(30)], tries=40)
 
     for row in rows:
@@ -350,9 +350,7 @@ async def test_headers_reach_the_server_and_missing_ones_stop_the_run(model_serv
 
     with serve(behind(echo_app(), needs_key)) as url:
         row = await play(
-            OpenEnvRolloutProcessor(
-                env_base_url=url, on_env_error="retry", default_headers={"Authorization": "Bearer sesame-1"}
-            ),
+            OpenEnvRolloutProcessor(env_base_url=url, default_headers={"Authorization": "Bearer sesame-1"}),
             model_server,
         )
         assert row.get_steps() == 3

@@ -12,16 +12,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from eval_protocol import _clock, run_evaluation_async
+from eval_protocol import _clock
 from eval_protocol.actions import ActionError
 from eval_protocol.dataset_logger import logger_for
 from eval_protocol.rollouts import AgentRolloutProcessor, EnvironmentRolloutProcessor
-from eval_protocol.runner import Settings
+from eval_protocol.runner import Settings, run_evaluation_async
 from tests.environments.support import calls
 from tests.support.evals import make_eval, question, quick_retries, stored_rows
 from tests.support.model_server import ModelServer, failure
 
-SECONDS, STEPS, TOKENS = 10, 5, 9
+SECONDS, STEPS = 10, 5
 # What the model does in each turn, and how long it thinks about each.
 PLAYS = {
     "quick": (["good"], 1),
@@ -33,6 +33,7 @@ PLAYS = {
     "blocks": (["good", "block"], 1),
     "endless": (["good"] * 9, 0.5),
 }
+CUT_SHORT = {"slow", "hangs", "blocks", "endless"}
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):
@@ -93,7 +94,7 @@ class World:
 
 
 def processor_for(kind, world):
-    limits = {"max_episode_seconds": SECONDS, "max_episode_tokens": TOKENS}
+    limits = {"max_episode_seconds": SECONDS, "max_episode_tokens": world.chance.choice([7, None])}
 
     async def act(row_id: str, move: str):
         return await world.act(row_id, move)
@@ -120,10 +121,10 @@ async def score(row):
     return row.get_total_reward() + 10 * fine + 100 * len(row.get_assistant_messages()) + 1000 * row.is_truncated()
 
 
-async def story(kind, world):
+async def story(kind, world, plays):
     server = ModelServer(world.model)
     await server._start()
-    rows = [question(f"{name}.{copy}", row_id=f"{name}.{copy}") for copy in range(2) for name in PLAYS]
+    rows = [question(f"{name}.{copy}", row_id=f"{name}.{copy}") for copy in range(2) for name in plays]
     evaluation = make_eval(
         score,
         rows,
@@ -149,11 +150,11 @@ async def story(kind, world):
         return sum(row.get_score() is None for row in found.values())
 
     try:
-        # Alone, so that no episode is beside one that blocks the loop.
+        # One at a time, so that no episode waits for another.
         alone = await run(max_concurrent_rollouts=1)
         expected = {row_id: row.get_score() for row_id, row in alone.items()}
         assert None not in expected.values()
-        assert {"time_limit", "max_steps"} <= {row.rollout_status.get_termination_reason() for row in alone.values()}
+        assert {row_id.partition(".")[0] for row_id, row in alone.items() if row.is_truncated()} == CUT_SHORT & {*plays}
         world.rate, cache = 0.25, world.chance.random() < 0.5
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(run(cache=True), world.chance.uniform(3, 30))
@@ -169,7 +170,9 @@ async def story(kind, world):
 @pytest.mark.parametrize("kind", ["agent", "environment"])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.real) for seed in range(1, 12))])
 def test_a_row_has_its_fault_free_score_or_none_and_the_true_cause(monkeypatch, kind, seed):
+    # A model goes on thinking while our loop is blocked, for a time that nobody can know, and a slow one gains by it.
+    left_out = ("slow", "blocks")[(seed + (kind == "agent")) % 2]
     with asyncio.Runner(loop_factory=JumpingLoop) as runner:
         monkeypatch.setattr(_clock, "time", SimpleNamespace(monotonic=runner.get_loop().time))
         monkeypatch.setattr(_clock, "_BEAT_SECONDS", 0.1)
-        runner.run(story(kind, World(seed)))
+        runner.run(story(kind, World(seed), [name for name in PLAYS if name != left_out]))
