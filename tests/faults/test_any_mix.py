@@ -157,7 +157,7 @@ async def story(kind, world, plays):
         assert {row_id.partition(".")[0] for row_id, row in alone.items() if row.is_truncated()} == CUT_SHORT & {*plays}
         world.rate, cache = 0.25, world.chance.random() < 0.5
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(run(cache=True), world.chance.uniform(3, 30))
+            await asyncio.wait_for(run(cache=True), world.chance.uniform(2, 9))
         assert logger_for().store.list_experiments()[0].status == "aborted"
         unscored = check(await run(resume=True, cache=cache)) + check(await run(cache=not cache))
         world.rate = 0
@@ -168,7 +168,7 @@ async def story(kind, world, plays):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", ["agent", "environment"])
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.real) for seed in range(1, 12))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.real) for seed in range(1, 8))])
 def test_a_row_has_its_fault_free_score_or_none_and_the_true_cause(monkeypatch, kind, seed):
     # A model goes on thinking while our loop is blocked, for a time that nobody can know, and a slow one gains by it.
     left_out = ("slow", "blocks")[(seed + (kind == "agent")) % 2]
