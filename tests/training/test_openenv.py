@@ -92,7 +92,7 @@ def test_a_reset_column_is_honoured_or_refused_by_name(play):
     with serve(colour_app(seeds=seeds)) as url:
         rollout_func = create_openenv_rollout_func(env_base_url=url, completion_params={"max_tokens": 1})
         play(rollout_func, columns={"reset": resets})
-        assert {(row.messages[0].text, row.get_steps()) for row in stored()[1]} == {("up", 1), ("down", 3)}
+        assert {(row.get_question(), row.get_steps()) for row in stored()[1]} == {("up", 1), ("down", 3)}
         assert (7 in seeds, len(set(seeds))) == (True, 2)
         with pytest.raises(ConfigurationError, match=r"reset column differs.*prepare_training"):
             play(rollout_func, prompts=("up", "up"), columns={"reset": resets})
