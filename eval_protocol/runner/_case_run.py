@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,10 @@ def _equip(
         if replies:
             track.cache = ReplyCache(replies, member)
             track.notes.append(track.cache.describe)
+        if str(track.params.get("model")).startswith("hf/"):
+            from eval_protocol.policies import placement_note
+
+            track.notes.append(partial(placement_note, track.params))
         has_worked = track in prepared.stored and prepared.stored[track].any_scored
         tolerant = evaluation.max_unscored == 1
         track.breaker = Breaker(evaluation.max_concurrent_rollouts, has_worked=has_worked, tolerant=tolerant)

@@ -2,6 +2,7 @@ import asyncio
 import base64
 import io
 import json
+import os
 import shutil
 import sys
 import threading
@@ -11,11 +12,12 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from eval_protocol import exceptions
+from eval_protocol import SingleTurnRolloutProcessor, exceptions
 from eval_protocol.models import Message
-from eval_protocol.policies import create_policy
+from eval_protocol.policies import create_policy, keep_kernels_offline
 from tests.policies.asking import ADD_TOOL, ask, user
 from tests.policies.short_formats import Step
+from tests.support.evals import is_right, run_one, sums
 from tests.support.tiny_model import (
     TOOL_TEMPLATE,
     tiny_tokenizer,
@@ -106,18 +108,17 @@ async def test_a_request_that_timed_out_stops_being_sampled(tiny, before_each_pa
     assert sum(sizes) <= 9
 
 
-async def test_running_out_of_memory_shrinks_the_batch_and_can_be_retried(tiny, before_each_pass):
+async def test_running_out_of_memory_shrinks_the_batch_and_costs_no_request_a_try(tiny, before_each_pass):
     def room_for_two(size):
         if size > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     before_each_pass(room_for_two)
     policy = create_policy(greedy(tiny, max_batch_size=4))
-    first, second = [
-        await asyncio.gather(*(policy.complete(user("a")) for _ in range(4)), return_exceptions=True) for _ in range(2)
+    turns = await asyncio.gather(*(policy.complete(user(text)) for text in "abcd"))
+    assert [turn.tokens.completion_ids for turn in turns] == [
+        (await policy.complete(user(text))).tokens.completion_ids for text in "abcd"
     ]
-    assert isinstance(first[0], exceptions.ResourceExhaustedError)
-    assert [turn.finish_reason for turn in second] == ["length"] * 4
 
 
 async def test_a_panic_fails_the_request_and_the_model_goes_on(tiny, before_each_pass):
@@ -223,3 +224,37 @@ async def test_a_vision_model_sees_the_image(tmp_path):
         await policy.complete([Message(role="user", content=showing("http://127.0.0.1:1/a.png"))])
     with pytest.raises(exceptions.InvalidArgumentError, match="cannot be read"):
         await policy.complete(user(showing("data:image/png;base64,AAAA")))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "placement"),
+    [
+        ("fp32", 1, "in float32."),
+        (torch.bfloat16, 1, "in bfloat16."),
+        ("bf16", 0.001, "in bfloat16, with its adapter unmerged"),
+    ],
+)
+def test_an_adapter_is_merged_unless_rounding_would_change_it_and_the_run_says_so(
+    tiny, tmp_path, dtype, size, placement
+):
+    import peft
+    from safetensors.torch import load_file, save_file
+
+    file = write_tiny_adapter(tmp_path, tiny) + "/adapter_model.safetensors"
+    save_file({name: weight * (size if "lora_B" in name else 1) for name, weight in load_file(file).items()}, file)
+    params = greedy(tmp_path, dtype=dtype, device="auto", attn_implementation="eager")
+    result = run_one(is_right, sums(1), rollout_processor=SingleTurnRolloutProcessor(), completion_params=[params])
+    assert any(note.startswith("The model ran on ") and placement in note for note in result.notes)
+    if dtype == "fp32":
+        (turn,) = next(result.rows()).get_turn_tokens()
+        expected = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path).generate(
+            input_ids=torch.tensor([turn.prompt_ids]), do_sample=False, max_new_tokens=len(turn.completion_ids)
+        )
+        assert turn.prompt_ids + turn.completion_ids == expected[0].tolist()
+
+
+@pytest.mark.parametrize(("offline", "given", "expected"), [("1", None, "NO"), ("1", "YES", "YES"), ("0", None, None)])
+def test_offline_no_kernel_is_asked_of_the_hub(monkeypatch, offline, given, expected):
+    monkeypatch.setattr(os, "environ", {"HF_HUB_OFFLINE": offline} | ({"USE_HUB_KERNELS": given} if given else {}))
+    keep_kernels_offline()
+    assert os.environ.get("USE_HUB_KERNELS") == expected

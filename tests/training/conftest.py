@@ -51,16 +51,17 @@ def trainer_for(word_model, tmp_path):
 @pytest.fixture
 def script_replies(monkeypatch):
     """Has in-process models, in evaluation and in training alike, say `script(prompt text)` token by token."""
-    from eval_protocol.policies._local.sequence import Sequence
+    from eval_protocol.policies._local import batch
 
     def install(script):
-        def choose(sequence, logits):
-            tokenizer = sequence._tokenizer
-            if tokenizer is None:
-                return logits.argmax()
-            reply = tokenizer.encode(script(tokenizer.decode(sequence.request.prompt_ids)), add_special_tokens=False)
-            return logits.new_tensor([*reply, tokenizer.eos_token_id][len(sequence.sampled.ids)]).long()
+        def advance(sequences, logits):
+            for sequence, logprobs in zip(sequences, logits, strict=True):
+                tokenizer = sequence._tokenizer
+                reply = tokenizer.encode(script(tokenizer.decode(sequence.request.prompt_ids)), add_special_tokens=False)
+                token = [*reply, tokenizer.eos_token_id][len(sequence.sampled.ids)]
+                logprobs = (logprobs / sequence.temperature).log_softmax(-1)
+                sequence.accept(token, float(logprobs[token]), logprobs)
 
-        monkeypatch.setattr(Sequence, "choose", choose)
+        monkeypatch.setattr(batch, "advance", advance)
 
     return install

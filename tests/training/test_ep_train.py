@@ -95,6 +95,7 @@ def test_it_trains_and_shows_a_gain_on_rows_that_it_never_trained_on(ep_train, t
     # The evaluations sample without a seed, and one run of 20 rows would be too noisy to put bounds on.
     result = ep_train(
         "--steps 20 --holdout 20 --num-runs 10 --set per_device_train_batch_size=32 --set loss_type=dr_grpo"
+        " --set seed=1"
     )
     assert result.exit_code == 0, result.output
     assert "Better: " in result.stdout

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from eval_protocol._optional import require
-from eval_protocol.exceptions import InternalError, ResourceExhaustedError
+from eval_protocol.exceptions import ConfigurationError, InternalError
+from eval_protocol.models import CompletionParams
 from eval_protocol.policies._local.settings import Sampled, SampleRequest
-from eval_protocol.policies._local.source import ModelSource
+from eval_protocol.policies._local.source import ModelSource, keep_kernels_offline
 from eval_protocol.policies._policy import Turn
 
 if TYPE_CHECKING:
@@ -57,6 +58,10 @@ class Engine:
                 self._thread.start()
         return job.result
 
+    @property
+    def placement(self) -> str | None:
+        return self._ready[0].placement if self._ready else None
+
     def wait_until_idle(self) -> None:
         # Loading is not waited for, since a download can take an hour.
         if self._ready and (thread := self._thread):
@@ -75,6 +80,7 @@ class Engine:
 
     def _load(self) -> "tuple[Loaded, Sampler]":
         with _loading:
+            keep_kernels_offline()
             for package in ("torch", "transformers"):
                 require(package, purpose=f"hf/{self._source.name}", install="torch transformers")
             from eval_protocol.policies._local.loading import load
@@ -107,11 +113,7 @@ class Engine:
         if self._ready is None:
             jobs = [self._arrived.popleft() for _ in range(len(self._arrived))]
         else:
-            sampler = self._ready[1]
-            sampler.clear()
-            if "out of memory" in str(error):
-                sampler.max_batch_size = max(1, min(sampler.max_batch_size, len(jobs)) // 2)
-                error = ResourceExhaustedError(f"Out of memory; the batch size is now {sampler.max_batch_size}.")
+            self._ready[1].clear()
         for job in jobs:
             _settle(job, error)
 
@@ -120,6 +122,16 @@ def engine_for(source: ModelSource) -> Engine:
     engine = _engines.setdefault(source, Engine(source))
     _latest.append(engine)
     return engine
+
+
+def placement_note(params: CompletionParams) -> str:
+    """Where the `hf/` model of these parameters runs, if it has been loaded in this process."""
+    given = {**params, **(params.get("extra_body") or {})}
+    with contextlib.suppress(ConfigurationError):
+        engine = _engines.get(ModelSource.take(str(params.get("model")).removeprefix("hf/"), given))
+        if engine and engine.placement:
+            return f"The model ran {engine.placement}."
+    return ""
 
 
 def release_latest_model() -> None:

@@ -12,12 +12,16 @@ from eval_protocol._secrets import scrub
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.policies._local.source import ModelSource
 
+_MOST_ROUNDED_AWAY = 0.05
+
 
 class Loaded(NamedTuple):
     model: Any
     tokenizer: Any
     processor: Any
     """None unless the model takes images."""
+    placement: str
+    """Its device and its type, in words."""
 
 
 def load(source: ModelSource) -> Loaded:
@@ -54,7 +58,8 @@ def _load(source: ModelSource) -> Loaded:
     config = transformers.AutoConfig.from_pretrained(**base, **trust)
     takes_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     kind = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
-    model, report = kind.from_pretrained(**base, **trust, dtype=dtype, output_loading_info=True)
+    attention = {"attn_implementation": source.attn_implementation} if source.attn_implementation else {}
+    model, report = kind.from_pretrained(**base, **trust, **attention, dtype=dtype, output_loading_info=True)
     _refuse_gaps(source, report["missing_keys"])
     if is_adapter:
         adapter.inference_mode = True
@@ -65,7 +70,34 @@ def _load(source: ModelSource) -> Loaded:
         **(own if _has_file(source, "tokenizer_config.json") else base), **trust
     )
     processor = _processor(base | trust, tokenizer) if takes_images else None
-    return Loaded(model.to(device).eval(), tokenizer, processor)
+    placement = f"on {device} in {str(model.dtype).removeprefix('torch.')}"
+    if is_adapter and _merges_faithfully(model):
+        model = model.merge_and_unload()
+    elif is_adapter:
+        placement += ", with its adapter unmerged, which is slower: merging would change it"
+    return Loaded(model.to(device).eval(), tokenizer, processor, placement)
+
+
+def _merges_faithfully(model: Any) -> bool:
+    """In half precision, a change to a weight that is smaller than its rounding would be lost."""
+    from peft.tuners.lora import LoraLayer
+
+    config = model.peft_config["default"]
+    layers = [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
+    if not layers or getattr(config, "alora_invocation_tokens", None) or getattr(model, "is_quantized", False):
+        return False
+    lost = whole = 0.0
+    with torch.no_grad():
+        for layer in layers:
+            weight = layer.get_base_layer().weight if hasattr(layer.get_base_layer(), "weight") else None
+            if weight is None or not weight.is_floating_point():
+                return False
+            if weight.element_size() < 4:
+                change = layer.get_delta_weight("default").float()
+                exact = weight.float() + change
+                lost += float((exact.to(weight.dtype).float() - exact).square().sum())
+                whole += float(change.square().sum())
+    return lost <= _MOST_ROUNDED_AWAY**2 * whole
 
 
 def _processor(where: dict[str, Any], tokenizer: Any) -> Any:

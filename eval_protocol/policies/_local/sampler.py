@@ -1,9 +1,9 @@
 """Batched sampling from any causal model, with each request's own settings. Synchronous, and for one thread."""
 
+import contextlib
 import functools
 import json
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,12 +11,14 @@ import torch
 from eval_protocol._optional import require
 from eval_protocol.actions import Constraint
 from eval_protocol.exceptions import ConfigurationError, ContextLengthError
-from eval_protocol.policies._local.batch import Batch
+from eval_protocol.policies._local.batch import Network
+from eval_protocol.policies._local.memory import room_on
+from eval_protocol.policies._local.scheduler import Scheduler
 from eval_protocol.policies._local.sequence import Sequence
 from eval_protocol.policies._local.settings import Sampled, SampleRequest
 from eval_protocol.policies._local.template import ChatTemplate
 
-_PROMPT_TOKENS_AT_ONCE = 2048
+_MOST_AT_ONCE = 512
 _CONTEXT_WHEN_UNSTATED = 8192
 # Free whitespace lets a small model pad its JSON until the tokens run out.
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -25,25 +27,38 @@ _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separa
 class Sampler:
     """Call `sample`, or `add` requests at any time and call `step` while `busy`."""
 
-    def __init__(self, model: Any, tokenizer: Any, *, processor: Any = None, max_batch_size: int = 32) -> None:
-        self.max_batch_size = max_batch_size
+    def __init__(self, model: Any, tokenizer: Any, *, processor: Any = None, max_batch_size: int | None = None) -> None:
+        self._max_batch_size = max_batch_size or _MOST_AT_ONCE
         self._model = model
         self._tokenizer = tokenizer
         config = model.config.get_text_config()
         self._vocabulary_size: int = config.vocab_size
         self.context_length: int = getattr(config, "max_position_embeddings", None) or _CONTEXT_WHEN_UNSTATED
         self.end_ids = _end_ids(model, tokenizer, processor)
-        self._waiting: deque[Sequence] = deque()
-        self._batch: Batch | None = None
+        self._added: list[Sequence] = []
+        self._scheduler: Scheduler | None = None
+        self._remembers = False
+
+    @contextlib.contextmanager
+    def same_weights(self) -> Iterator[None]:
+        """Inside, what one call of `sample` has read serves the next."""
+        before, self._remembers = self._remembers, True
+        try:
+            yield
+        finally:
+            self._remembers = before
+            if not before:
+                self._scheduler = None
 
     def sample(self, requests: Iterable[SampleRequest]) -> list[Sampled | Exception]:
         """Each request's result, or what went wrong in sampling it, in order. The model is in eval mode meanwhile."""
         modes = [(module, module.training) for module in self._model.modules()]
         self._model.eval()
         try:
-            sequences = [self.add(request) for request in requests]
-            while self.busy:
-                self.step()
+            with self.same_weights():
+                sequences = [self.add(request) for request in requests]
+                while self.busy:
+                    self.step()
         finally:
             self.clear()
             for module, training in modes:
@@ -67,55 +82,28 @@ class Sampler:
             tokenizer=self._tokenizer,
             matcher=request.constraint and self._matcher(request.constraint),
         )
-        self._waiting.append(sequence)
+        self._added.append(sequence)
         return sequence
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting or self._batch)
+        return bool(self._added or (self._scheduler and self._scheduler.busy))
 
     def step(self) -> None:
-        """One pass through the model: the prompts of those that can join, or else everyone's next token."""
-        with torch.no_grad():
-            if self._batch:
-                self._batch = _without_ended(self._batch)
-            if joining := self._take_joining():
-                newcomers = _without_ended(Batch(self._model, joining))
-                if self._batch and newcomers:
-                    self._batch.merge(newcomers)
-                self._batch = self._batch or newcomers
-            elif self._batch:
-                self._batch.step()
-                self._batch = _without_ended(self._batch)
+        """Read the prompts of those that can join, or else give everyone a token."""
+        with torch.no_grad(), _without_cudnn_attention():
+            if self._scheduler is None:
+                room = room_on(self._model.device)
+                self._scheduler = Scheduler(Network(self._model), self._vocabulary_size, self._max_batch_size, room)
+            added, self._added = self._added, []
+            for sequence in added:
+                self._scheduler.add(sequence)
+            self._scheduler.step()
 
     def clear(self) -> None:
-        self._waiting.clear()
-        self._batch = None
-
-    def _take_joining(self) -> list[Sequence]:
-        if self._batch and not self._batch.can_merge:
-            return []
-        room = self.max_batch_size - (len(self._batch.sequences) if self._batch else 0)
-        joining: list[Sequence] = []
-        width = 0
-        while self._waiting and len(joining) < room:
-            first = self._waiting[0]
-            if first.abandoned:
-                self._waiting.popleft()
-                continue
-            if first.request.image_inputs:
-                return joining if joining or self._batch else [self._waiting.popleft()]
-            width = max(width, len(first.request.prompt_ids))
-            if joining and self._can_merge and width * (len(joining) + 1) > _PROMPT_TOKENS_AT_ONCE:
-                break
-            joining.append(self._waiting.popleft())
-        return joining
-
-    @functools.cached_property
-    def _can_merge(self) -> bool:
-        """Whether a batch can be filled a few prompts at a time, which takes less memory and less padding."""
-        probe = Sequence(SampleRequest([0]), max_tokens=1, end_ids=(), tokenizer=None, matcher=None)
-        return Batch(self._model, [probe]).can_merge
+        self._added = []
+        if self._scheduler:
+            self._scheduler.clear()
 
     def _matcher(self, constraint: Constraint) -> Any:
         matchers = require("llguidance", purpose="Constrained decoding", install="llguidance").LLMatcher
@@ -136,9 +124,15 @@ class Sampler:
         return from_tokenizer(self._tokenizer, n_vocab=size, eos_token=self.end_ids)
 
 
-def _without_ended(batch: Batch) -> Batch | None:
-    batch.drop_ended()
-    return batch if batch.sequences else None
+@contextlib.contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """On a GPU it was half as fast as the other kernels at sampling, where every step has a new shape."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
 
 
 def _end_ids(model: Any, tokenizer: Any, processor: Any) -> list[int]:

@@ -1,4 +1,4 @@
-"""One request while it is being sampled: choosing its next token, and knowing when it has ended."""
+"""One request while it is being sampled: what it has so far, what bends its next token, and when it has ended."""
 
 import hashlib
 import math
@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
+import numpy
 import torch
 
 from eval_protocol.exceptions import FailedPreconditionError, InternalError
@@ -23,31 +24,46 @@ class Sequence:
         self.sampled = Sampled()
         self.error: Exception | None = None
         self.abandoned = False
-        self._settings = request.settings
-        self._greedy = self._settings.temperature < _COLDEST
-        self.temperature = 1.0 if self._greedy else self._settings.temperature
+        self._settings = settings = request.settings
+        self.context = list(request.prompt_ids)
+        """The prompt, and what has been sampled."""
+        self.greedy = settings.temperature < _COLDEST
+        self.temperature = 1.0 if self.greedy else settings.temperature
+        penalties = settings.repetition_penalty != 1 or settings.presence_penalty or settings.frequency_penalty
+        self.adjusts = bool(penalties or settings.logit_bias or matcher is not None)
         self._max_tokens = max_tokens
         self._end_ids = end_ids
         self._tokenizer = tokenizer
         self._matcher = matcher
         self._generator: Any = None
+        self._waits: Any = None
 
     @property
     def ended(self) -> bool:
         return self.abandoned or self.error is not None or self.sampled.finish_reason is not None
 
-    def choose(self, logits: Any) -> Any:
-        """The next id, as a tensor so that a GPU is waited for once per batch."""
+    @property
+    def tokens_left(self) -> int:
+        return self._max_tokens - len(self.sampled.ids)
+
+    def adjusted(self, logits: Any) -> Any:
+        """After penalties, biases and the constraint."""
         logits = self._penalized(logits)
-        if self._matcher is not None:
-            allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
-            logits = logits.masked_fill(allowed[: len(logits)].to(logits.device) == 0, -math.inf)
-        if self._greedy:
-            return logits.argmax()
-        # In a race of exponentials, the rounding that batching brings changes the winner only in a near tie.
-        probabilities = self._cut_off((logits / self.temperature).softmax(-1))
-        waits = torch.empty_like(probabilities).exponential_(generator=self._generator_on(logits.device))
-        return (probabilities / waits.clamp_min(1e-30)).argmax()
+        if self._matcher is None:
+            return logits
+        allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
+        return logits.masked_fill(allowed[: len(logits)].to(logits.device) == 0, -math.inf)
+
+    def waits(self, count: int) -> Any:
+        """The random numbers for the next token. A step that has to be made again gets the same ones."""
+        if self._generator is None:
+            # The prompt goes into the seed, or every question of an eval would share its luck.
+            seed = self._settings.seed
+            source = os.urandom(16) if seed is None else repr((seed, self.request.prompt_ids)).encode()
+            self._generator = numpy.random.default_rng(int.from_bytes(hashlib.sha256(source).digest()))
+        if self._waits is None:
+            self._waits = self._generator.standard_exponential(count, dtype=numpy.float32)
+        return self._waits
 
     def accept(self, token: int, logprob: float, all_logprobs: Any) -> None:
         if not math.isfinite(logprob):
@@ -57,6 +73,8 @@ class Sequence:
             problem = self._matcher.get_error().partition("\n")[0]
             self.error = FailedPreconditionError(f"The constraint could not be kept: {problem}")
             return
+        self._waits = None
+        self.context.append(token)
         self.sampled.ids.append(token)
         self.sampled.logprobs.append(logprob)
         if self._settings.top_logprobs:
@@ -64,13 +82,13 @@ class Sequence:
             self.sampled.top_logprobs.append(dict(zip(ids.tolist(), values.tolist(), strict=True)))
         if token in self._end_ids or self._reached_stop_string():
             self.sampled.finish_reason = "stop"
-        elif len(self.sampled.ids) >= self._max_tokens:
+        elif self.tokens_left <= 0:
             self.sampled.finish_reason = "length"
 
     def _penalized(self, logits: Any) -> Any:
         settings = self._settings
         if settings.repetition_penalty != 1:
-            seen = torch.tensor(self.request.prompt_ids + self.sampled.ids, device=logits.device).unique()
+            seen = torch.tensor(self.context, device=logits.device).unique()
             scores, penalty = logits[seen], settings.repetition_penalty
             logits = logits.index_put((seen,), torch.where(scores > 0, scores / penalty, scores * penalty))
         if (settings.presence_penalty or settings.frequency_penalty) and self.sampled.ids:
@@ -80,26 +98,6 @@ class Sequence:
             ids = torch.tensor(list(settings.logit_bias), device=logits.device)
             logits = logits.index_add(0, ids, logits.new_tensor(list(settings.logit_bias.values())))
         return logits
-
-    def _cut_off(self, probabilities: Any) -> Any:
-        settings = self._settings
-        if 0 < settings.top_k < len(probabilities):
-            probabilities = probabilities * (probabilities >= probabilities.topk(settings.top_k).values[-1])
-        if settings.top_p < 1:
-            ranked = probabilities.sort(descending=True).values
-            short_of_p = (ranked.cumsum(0) < settings.top_p * ranked.sum()).sum().clamp_max(len(ranked) - 1)
-            probabilities = probabilities * (probabilities >= ranked[short_of_p])
-        if settings.min_p > 0:
-            probabilities = probabilities * (probabilities >= settings.min_p * probabilities.max())
-        return probabilities
-
-    def _generator_on(self, device: Any) -> Any:
-        if self._generator is None:
-            # The prompt goes into the seed, or every question of an eval would share its luck.
-            seed = self._settings.seed
-            source = os.urandom(16) if seed is None else repr((seed, self.request.prompt_ids)).encode()
-            self._generator = torch.Generator(device).manual_seed(int.from_bytes(hashlib.sha256(source).digest()[:7]))
-        return self._generator
 
     def _reached_stop_string(self) -> bool:
         if not self._settings.stop:

@@ -18,7 +18,7 @@ _OF_A_SERVER = (
     *("cache_creation_input_token_cost", "cache_creation_input_token_cost_above_1hr"),
     "output_cost_per_reasoning_token",
 )
-LOADING = ("revision", "device", "dtype", "trust_remote_code", "max_batch_size")
+LOADING = ("revision", "device", "dtype", "attn_implementation", "trust_remote_code", "max_batch_size")
 _REPLACED = (*SAMPLING, *_MORE_SAMPLING, *LOADING, "model", "seed", "n", "timeout", "request_timeout")
 _ALWAYS_KEPT = ("logprobs", "top_logprobs", "return_token_ids")
 

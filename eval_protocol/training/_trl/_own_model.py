@@ -43,7 +43,7 @@ class OwnModel(BatchedGeneration):
 
         trainer = self._trainer
         gathered = unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator)
-        with gathered if is_zero3(trainer) else contextlib.nullcontext():
+        with gathered if is_zero3(trainer) else contextlib.nullcontext(), self._sampler.same_weights():
             yield
 
     def generate(self, requests: list[TurnRequest]) -> list[Sampled | Exception] | None:

@@ -11,11 +11,13 @@ from typing import Any
 
 from eval_protocol._optional import require
 from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.policies import keep_kernels_offline
 
 _OLDEST = (0, 29, 1)
 
 
 def require_trl() -> Any:
+    keep_kernels_offline()
     trl = require("trl", purpose="Training", install="trl peft")
     version = importlib.metadata.version("trl")
     if tuple(map(int, re.findall(r"\d+", version)[:3])) < _OLDEST:
