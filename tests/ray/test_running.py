@@ -12,6 +12,7 @@ import pytest
 from eval_protocol import EnvironmentRolloutProcessor, EvaluateResult, Message, run_evaluation
 from eval_protocol.dataset_logger import logger_for
 from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import remark
 from eval_protocol.rollouts import BackoffConfig, ExceptionHandlerConfig, RolloutProcessor
 from eval_protocol.runner import Settings
 from tests.support.evals import is_right, make_eval, run_one, stored_rows, sums
@@ -307,3 +308,29 @@ def test_workers_share_one_budget(model_server, on_ray):
 
     assert result.passed is False
     assert 10 <= result.summary.scored == len(model_server.requests) <= 11
+
+
+class Remarking(RolloutProcessor):
+    async def rollout(self, row, config):
+        remark(row, "{count} played.")
+        row.messages.append({"role": "assistant", "content": str(row.execution_metadata.run_index)})
+        return row
+
+
+def test_a_questions_repeats_and_remarks(on_ray):
+    def ranked(rows):
+        return [int(row.get_answer()) / len(rows) for row in rows]
+
+    result = run_one(ranked, sums(2), settings=on_ray(), rollout_processor=Remarking(), mode="question", num_runs=2)
+    assert (result.scores, result.summary.remarks) == ({"q0": [0, 0.5], "q1": [0, 0.5]}, ["4 played."])
+
+
+def test_asserts_and_a_scorers_remarks(on_ray):
+    def asserts(row):
+        remark(row, "{count} scored.")
+        assert row.get_answer() == "0"
+
+    arguments = {"rollout_processor": Remarking(), "num_runs": 2, "must_pass": lambda row: True}
+    result = run_one(asserts, sums(1), settings=on_ray(), score_asserts=True, **arguments)
+    assert (result.summary.score, result.summary.remarks) == (0.5, ["2 played.", "2 scored."])
+    assert not result.passed
