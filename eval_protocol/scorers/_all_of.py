@@ -4,7 +4,7 @@ import inspect
 import math
 
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import EvaluateResult
+from eval_protocol.models import EvaluateResult, as_verdict
 from eval_protocol.scorers._reading import right, wrong
 from eval_protocol.scorers._weighted import weighted
 
@@ -34,4 +34,4 @@ def all_of(*unnamed: _Check, **checks: _Check) -> EvaluateResult:
         f"{name} ({metrics[name].reason})" if isinstance(checks[name], EvaluateResult) else name for name in failed
     ]
     result = wrong(f"Failed: {'; '.join(reasons)}") if failed else right(f"Passed: {', '.join(checks)}")
-    return result.model_copy(update={"metrics": metrics})
+    return as_verdict(result.model_copy(update={"metrics": metrics}))

@@ -188,6 +188,7 @@ def test_an_error_on_a_valid_result_is_pointed_out():
 def test_ready_made_scorers_combine_with_and_and_or():
     assert scores(run_one(lambda row: scorers.exact(row) and scorers.regex(row, "."), answered(2))) == [1, 0]
     assert scores(run_one(lambda row: scorers.exact(row) or scorers.regex(row, "no"), answered(2))) == [1, 1]
+    assert scores(run_one(lambda row: scorers.all_of(scorers.exact(row)) and 1, answered(2))) == [1, 0]
     result = run_one(lambda row: scorers.weighted(a=(0.5, 1)) and 1, answered(1))
     assert "0.5 is neither true nor false" in cause(result)
 
