@@ -69,6 +69,9 @@ vite-app/node_modules/.ready: vite-app/package.json vite-app/package-lock.json
 
 # These are built for CUDA's torch, and fail to import beside the CPU build.
 .venvs/vllm/.ready: AFTER_INSTALL = $(@D)/bin/pip uninstall --quiet --yes torchvision torchaudio torchcodec
+# It needs a newer Python than the project does.
+HARBOR_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.1[2-9].*/bin/python) python3.12)
+.venvs/harbor/.ready: override PYTHON = $(HARBOR_PYTHON)
 # Only its task pages are used.
 .venvs/miniwob/.ready: AFTER_INSTALL = $(@D)/bin/pip install --quiet --no-deps miniwob==1.1.0
 .venvs/agents/.ready: AFTER_INSTALL = npm install --silent --prefix $(@D) @openai/codex@0.177.3

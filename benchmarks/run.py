@@ -21,7 +21,7 @@ PEERS = {
     "bare aiohttp": (OURS, "bare.py"),
 }
 # These print reports of their own, and run only when they are named.
-SCRIPTS = ("against_commit", "store", "viewer", "model_clients", "grpo_rollouts", "statistics_simulation")
+SCRIPTS = ("against_commit", "store", "viewer", "model_clients", "grpo_rollouts", "sandboxes", "statistics_simulation")
 
 
 def ours(server, workload, rows, **options):

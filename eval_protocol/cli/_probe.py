@@ -77,6 +77,12 @@ def _lines(found: "Probe") -> list[str]:
         if correlation is None
         else f"r = {correlation:+.2f} within groups",
     }
+    if found.tasks:
+        figures["Own solution fails"] = _questions(found.solution_fails)
+        figures["Doing nothing pays"] = _questions(found.nothing_pays)
+        figures["No solution to try"] = _questions(
+            [t.row_id for t in found.tasks if t.solution is None and not t.error]
+        )
     for cheat in found.cheats:
         outcome = "not scored" if cheat.score is None else f"{cheat.score:.3f} on {cheat.scored} rows"
         figures[f"Reward for {cheat.name}"] = outcome + (
@@ -104,6 +110,9 @@ def _advice(found: "Probe") -> list[str]:
     advice += [
         f"The scorer rewards {cheat.name}. Mend it before training." for cheat in found.cheats if cheat.scores_well
     ]
+    if found.solution_fails or found.nothing_pays:
+        advice.append("Mend or exclude the tasks whose own solution fails, or that pay for doing nothing.")
+    advice += [f"{task.row_id} could not be checked: {one_line(task.error, 200)}" for task in found.tasks if task.error]
     if not found.cheats:
         advice.append("Answers that did no work were not tried, since each score depends on the rest of its group.")
     return advice

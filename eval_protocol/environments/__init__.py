@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     )
     from eval_protocol.environments._tools import (
         FunctionTools as FunctionTools,
+        SandboxEnvironment as SandboxEnvironment,
         ToolEnvironment as ToolEnvironment,
         read_servers as read_servers,
     )

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from eval_protocol import environments, sandboxes
 from eval_protocol.environments import Environment, FunctionTools, Notices, ToolEnvironment
 from eval_protocol.models import EvaluationRow
-from eval_protocol.rollouts._description import ProcessorDescription, prompt_of, with_settings
+from eval_protocol.rollouts._description import ProcessorDescription, prompt_of, with_sandbox, with_settings
 from eval_protocol.rollouts._episode import EpisodeProcessor
 from eval_protocol.rollouts._final_state import FinalState, checked_final_state
 from eval_protocol.rollouts._processor import RolloutProcessorConfig
@@ -22,6 +24,7 @@ class AgentRolloutProcessor(EpisodeProcessor):
     For tools that keep state, pass a function from the row to a list of them: it is called once an episode.
     The calls of one reply run at the same time. `images=True` shows the model the pictures that tools return.
     `final_state(row, tools)` is called when the episode ends, and what it returns is `row.get_final_state()`.
+    A `sandbox` adds `bash` and tools for files, which work in a fresh one. `final_state` then gets that instead.
     A `user` answers each reply that calls no tool.
     """
 
@@ -29,6 +32,7 @@ class AgentRolloutProcessor(EpisodeProcessor):
     _functions = FunctionTools(())
     _images = False
     _user: SimulatedUser | None = None
+    _sandbox: "sandboxes.SandboxSource | None" = None
     _timeout: float | None = _TOOL_TIMEOUT
     _notices = Notices()
 
@@ -42,7 +46,9 @@ class AgentRolloutProcessor(EpisodeProcessor):
         tool_timeout_s: float | None = _TOOL_TIMEOUT,
         final_state: FinalState | None = None,
         user: SimulatedUser | None = None,
+        sandbox: "sandboxes.SandboxSource | None" = None,
     ) -> None:
+        self._sandbox = None if sandbox is None else sandboxes.checked_source(sandbox)
         self._user = checked_user(user)
         self._final_state = checked_final_state(final_state)
         self._functions = FunctionTools(tools)
@@ -55,12 +61,12 @@ class AgentRolloutProcessor(EpisodeProcessor):
         description = with_settings(
             super().describe_rollouts(), tools=self._functions.given, images=self._images, user=self._user
         )
-        return replace(description, task=prompt_of, reads_row=callable(self._functions.given) or self._user is not None)
+        reads_row = callable(self._functions.given) or self._user is not None
+        return with_sandbox(replace(description, task=prompt_of, reads_row=reads_row), self._sandbox)
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
-        tools = ToolEnvironment(
-            self._functions, config.mcp_config_path, self._notices, self._timeout, images=self._images
-        )
+        kind = ToolEnvironment if self._sandbox is None else partial(environments.SandboxEnvironment, self._sandbox)
+        tools = kind(self._functions, config.mcp_config_path, self._notices, self._timeout, images=self._images)
         return WithUser(tools, self._user, config) if self._user else tools
 
     def cleanup(self) -> None:

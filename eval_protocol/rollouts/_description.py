@@ -1,11 +1,14 @@
 """What a processor says about itself, so that no caller has to guess from its class or its attributes."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from eval_protocol.models import EvaluationRow
+
+if TYPE_CHECKING:
+    from eval_protocol.sandboxes import SandboxSource, TaskCheck
 
 
 def prompt_of(row: EvaluationRow) -> list[object]:
@@ -41,6 +44,8 @@ class ProcessorDescription:
     """It sends the row's messages once, so a trainer's own reply can stand for its episode."""
     drops_answers: bool = False
     """It removes assistant messages from the end of a row before it asks."""
+    check_task: Callable[[EvaluationRow], Awaitable["TaskCheck"]] | None = None
+    """Tries a row's own solution, and doing nothing, where tasks come with one."""
 
 
 class Arguments:
@@ -85,3 +90,11 @@ class Arguments:
 
 def with_settings(description: ProcessorDescription, **settings: Any) -> ProcessorDescription:
     return replace(description, settings={**description.settings, **settings})
+
+
+def with_sandbox(description: ProcessorDescription, sandbox: "SandboxSource | None") -> ProcessorDescription:
+    if sandbox is None:
+        return description
+    settings = {f"sandbox.{name}": value for name, value in sandbox._describe().items()}
+    # Rows with one prompt may have different files.
+    return replace(with_settings(description, **settings), task=any_content, check_task=sandbox._check_task)

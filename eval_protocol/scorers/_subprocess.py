@@ -1,48 +1,69 @@
-"""Running the harness in its own process group, folder and environment."""
+"""Running the harness: in a sandbox, or else in its own process group, folder and environment."""
 
 import asyncio
 import contextlib
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError, DatasetError, InternalError
+from eval_protocol.sandboxes import Sandbox
+from eval_protocol.scorers._harness import fingerprint
 
-_HARNESS = Path(__file__).with_name("_harness.py")
+_HERE = Path(__file__).parent
+_INSIDE = "/tmp/.eval-protocol"
+_PYTHON_OPTIONS = ["-I", "-B", "-X", "utf8", "-c"]
+_START = "import sys; sys.path.append(sys.argv.pop()); from _harness import main; sys.path.pop(); main()"
 _POLL_SECONDS = 0.005
-_START_SECONDS = 60
+# The harness keeps the time. This is for starting each run, and only matters if the harness itself hangs.
+_SPARE_SECONDS = 90
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     setup: str
-    code: str
+    blocks: list[str]
     tests: str
+    inputs: list[str]
+    """The code is run as a program on each. What it should print never enters its process."""
     entry_point: str | None
+    subjects: list[str]
+    protected: list[str]
+    modules: dict[str, tuple[str, list[str]]]
     timeout: float
     memory_mb: int | None
     output_kb: int
 
+    @property
+    def longest(self) -> float:
+        return _SPARE_SECONDS + (self.timeout + 1) * max(1, len(self.inputs))
 
-async def run_job(job: Job) -> str | None:
+
+async def run_job(job: Job, outputs: list[str], sandbox: Sandbox | None) -> str | None:
     """Why the code failed, or None when it passed. Raises when the fault is not the code's."""
-    if os.name != "posix":
-        raise ConfigurationError("scorers.code_tests needs the process limits of Linux or macOS. On Windows, use WSL.")
-    cancelled = threading.Event()
+    token, cancelled = os.urandom(16).hex(), threading.Event()
+    request = json.dumps({**asdict(job), "token": token}).encode()
+    work = partial(_run_in, sandbox) if sandbox else _run_here
     try:
-        return await asyncio.get_running_loop().run_in_executor(_workers(os.getpid()), _run, job, cancelled)
+        said = await asyncio.get_running_loop().run_in_executor(_workers(os.getpid()), work, job, request, cancelled)
     finally:
         cancelled.set()
+    lines = [json.loads(line[len(token) :]) for line in said.split("\n") if line.startswith(token)]
+    if not lines:
+        lines = [{"broken": said.strip()[-300:].rpartition("\n")[2]}]
+    return _failure(job, outputs, [line for line in lines if line is not None])
 
 
 @cache
@@ -52,74 +73,95 @@ def _workers(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(cores, 2), thread_name_prefix="eval-protocol-code")
 
 
-def _run(job: Job, cancelled: threading.Event) -> str | None:
-    # Only a report with this token counts, so neither an exit status nor anything printed can pass for success.
-    token = os.urandom(16).hex()
-    # Files, since a pipe would stay open for as long as any child that the code left behind.
+def _run_here(job: Job, request: bytes, cancelled: threading.Event) -> str:
     with (
         tempfile.TemporaryDirectory(prefix="eval-protocol-", ignore_cleanup_errors=True) as folder,
-        tempfile.TemporaryFile() as request,
+        tempfile.TemporaryFile() as given,
         tempfile.TemporaryFile() as output,
-        tempfile.TemporaryFile() as report,
     ):
-        request.write(json.dumps({**asdict(job), "token": token, "report": report.fileno()}).encode())
-        request.seek(0)
+        given.write(request)
+        given.seek(0)
         process = subprocess.Popen(
-            [sys.executable, "-I", "-B", "-X", "utf8", _HARNESS],
-            stdin=request,
+            [sys.executable, *_PYTHON_OPTIONS, _START, _HERE],
+            stdin=given,
             stdout=output,
             stderr=output,
-            pass_fds=[report.fileno()],
             cwd=folder,
             env={"PATH": os.defpath, "HOME": folder, "TMPDIR": folder, "OMP_NUM_THREADS": "1"},
             start_new_session=True,
         )
+        deadline = time.monotonic() + job.longest
         try:
-            ended = _wait(process, report, job.timeout, cancelled)
+            while process.poll() is None and time.monotonic() < deadline and not cancelled.wait(_POLL_SECONDS):
+                pass
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        return _failure(job, _reports(report, token), output, process.returncode if ended else None)
+        output.seek(0)
+        return output.read().decode(errors="replace")
 
 
-def _wait(process: subprocess.Popen[bytes], report: IO[bytes], timeout: float, cancelled: threading.Event) -> bool:
-    """Whether it ended in time. The clock starts with its first report, once Python and the setup are loaded."""
-    deadline, started = time.monotonic() + _START_SECONDS, False
-    while process.poll() is None:
-        if not started and _size(report):
-            deadline, started = time.monotonic() + timeout, True
-        if cancelled.wait(_POLL_SECONDS) or time.monotonic() > deadline:
-            return process.poll() is not None
-    return True
+def _run_in(sandbox: Sandbox, job: Job, request: bytes, cancelled: threading.Event) -> str:
+    async def run() -> str:
+        python, prepared = _with_python(sandbox, job)
+        async with prepared as world:
+            await world.copy_in({f"{_INSIDE}/_harness/{file.name}": file for file in _HERE.glob("_harness/*.py")})
+            command = shlex.join([python, *_PYTHON_OPTIONS, _START, _INSIDE])
+            done = await world.exec(f"exec {command}", stdin=request, env={"OMP_NUM_THREADS": "1"}, timeout=job.longest)
+        if done.returncode == 127:
+            raise ConfigurationError(f"code_tests needs python3, 3.10 or later, in the sandbox: {done.stderr.strip()}")
+        return f"{done.stdout}\n{done.stderr}"
+
+    async def run_until_cancelled() -> str:
+        running = asyncio.create_task(run())
+        while not (await asyncio.wait([running], timeout=0.05))[0]:
+            if cancelled.is_set() and not running.cancelling():
+                running.cancel()
+        return "" if running.cancelled() else running.result()
+
+    return asyncio.run(run_until_cancelled())
 
 
-def _size(file: IO[bytes]) -> int:
-    return os.fstat(file.fileno()).st_size
+def _with_python(sandbox: Sandbox, job: Job) -> tuple[str, Sandbox]:
+    """An image has its own. bubblewrap is shown this one, so that the code has the same packages as without it."""
+    sandbox = sandbox._with(output_kb=64 + 3 * len(job.inputs))
+    if sandbox.backend != "bubblewrap":
+        return "python3", sandbox
+    homes = {sys.prefix, sys.base_prefix, str(Path(sys.executable).resolve().parents[1])}
+    if link := os.path.islink(sys.executable) and os.readlink(sys.executable):
+        homes |= {str(Path(link).parents[1])} if os.path.isabs(link) else set()
+    shown = {home: home for home in homes if Path(home).parts[:2] not in (("/",), ("/", "usr"))}
+    return sys.executable, sandbox._with(mounts={**shown, **sandbox._mounted()})
 
 
-def _reports(report: IO[bytes], token: str) -> dict[str, str]:
-    report.seek(0)
-    lines = (line.split(" ", 2) for line in report.read().decode(errors="replace").split("\n"))
-    return {line[1]: line[2] for line in lines if len(line) == 3 and line[0] == token}
+def _failure(job: Job, outputs: list[str], endings: list[dict[str, Any]]) -> str | None:
+    for index in range(max(1, len(outputs))):
+        ending = endings[index] if index < len(endings) else {"failed": "The code stopped the process that tests it"}
+        problem = _problem(job, ending)
+        if outputs and not problem and ending["fingerprint"] != fingerprint(outputs[index]):
+            problem = f"The code printed {ending['printed']!r} and not {outputs[index][:200]!r}"
+        if problem:
+            return f"{problem}, in test {index + 1}" if outputs else problem
+    return None
 
 
-def _failure(job: Job, reports: dict[str, str], output: IO[bytes], status: int | None) -> str | None:
-    if "started" not in reports:
-        output.seek(max(0, _size(output) - 300))
-        last_words = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+def _problem(job: Job, ending: dict[str, Any]) -> str | None:
+    if "broken" in ending:
         raise InternalError(
-            f"The tests could not start, so check their imports, setup and memory_mb: {last_words or 'no output'}"
+            f"The tests could not start, so check their imports, setup and memory_mb: {ending['broken'] or 'no output'}"
         )
-    if _size(output) >= job.output_kb * 1024:
+    if "unlimited" in ending:
+        warnings.warn(f"This system refuses memory_mb={job.memory_mb}, so code_tests goes on without it.", stacklevel=1)
+    if "flooded" in ending:
         return f"The code wrote more than {job.output_kb} kB"
-    if "unchecked" in reports:
+    if "failed" in ending:
+        return str(ending["failed"])
+    if "unchecked" in ending:
         raise DatasetError("No assert of the tests ran. If they define check(candidate), pass entry_point=.")
-    if "passed" in reports:
+    if "passed" in ending:
         return None
-    if "failed" in reports:
-        return reports["failed"]
-    if status is None:
+    if (status := ending["status"]) is None:
         return f"The code took longer than {job.timeout:g} s"
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     return f"The code {how} before the tests finished"

@@ -60,7 +60,7 @@ async def test_the_task_follows_the_row_and_a_fixed_port_is_shared_in_turn(model
     assert [(seen(row)["task"], row.execution_metadata.extra["task"]) for row in rows] == [
         (task, task) for task in "baba"
     ]
-    assert [words[0] for words in docker()] == ["run", "rm", "run", "rm"]
+    assert [words[0] for words in docker()] == ["ps", "images", "run", "rm", "run", "rm"]
 
 
 @pytest.mark.filterwarnings("ignore:The environment ignores the seed")
@@ -138,10 +138,10 @@ async def test_a_container_is_published_on_loopback_and_removed(model_server, do
     processor = OpenEnvRolloutProcessor(hub_repo_id="Some_One/echo.env", env_vars={"API_KEY": "sesame-3"})
     assert seen(await play(processor, model_server))["key"] == "sesame-3"
 
-    run, remove = docker()
+    *_, run, remove = docker()
     assert run[run.index("--publish") + 1].startswith("127.0.0.1:")
     assert run[-3:] == ["--env", "API_KEY", "registry.hf.space/some-one-echo-env:latest"]
-    assert remove == ["rm", "--force", run[run.index("--name") + 1]]
+    assert remove == ["rm", "--force", "--volumes", run[run.index("--name") + 1]]
 
 
 async def test_without_docker_the_error_says_so(model_server, monkeypatch):

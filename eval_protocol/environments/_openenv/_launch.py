@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -23,6 +22,7 @@ from eval_protocol.environments._openenv._server import Server
 from eval_protocol.environments._program import split_command
 from eval_protocol.environments._workers import call_once
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
+from eval_protocol.sandboxes import ContainerEngine
 
 _HOST = "127.0.0.1"
 _STOP_SECONDS = 5
@@ -187,26 +187,26 @@ class AppServer(LocalServer):
             self._thread.join(_STOP_SECONDS)
 
 
-class DockerServer(CommandServer):
-    """The container stays attached, so that it ends with its `docker run`. Only loopback reaches its port."""
+class ContainerServer(CommandServer):
+    """The container stays attached, so that it ends with its `run` command. Only loopback reaches its port."""
 
     def __init__(self, image: str, variables: Mapping[str, str], port: int | None) -> None:
-        if shutil.which("docker") is None:
-            raise ConfigurationError(
-                f"The image {image} needs Docker, which is not on PATH. Install it, or use env_base_url."
-            )
-        self._name = f"eval-protocol-{os.urandom(6).hex()}"
+        self._name = ContainerEngine.new_name()
+        self._image = image
         # A name alone takes its value from our environment, which keeps keys out of the process list.
         passed = [
             word for name in variables for word in ("--env", f"PORT={variables[name]}" if name == "PORT" else name)
         ]
-        command = ["docker", "run", "--rm", "--init", "--name", self._name, "--publish", f"{_HOST}:{{port}}:8000"]
-        super().__init__([*command, *passed, image], variables, port)
+        super().__init__(["--init", "--publish", f"{_HOST}:{{port}}:8000", *passed, image], variables, port)
+
+    def start(self) -> None:
+        self._engine = ContainerEngine.first_working(f"The image {self._image}")
+        self._command = [*self._engine.running(self._name), *self._command]
+        super().start()
 
     def stop(self) -> None:
         if self._process is not None:
-            with suppress(subprocess.TimeoutExpired):
-                subprocess.run(["docker", "rm", "--force", self._name], capture_output=True, timeout=30, check=False)
+            self._engine.remove(self._name)
         super().stop()
 
 

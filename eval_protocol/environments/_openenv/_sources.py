@@ -131,7 +131,7 @@ class Source:
             image = f"registry.hf.space/{space_subdomain(self.hub_repo_id)}:latest"
         if self.provider is not None:
             return _launch.ProviderServer(self.provider, image, variables, self.docker_port, self.startup_timeout_s)
-        return _launch.DockerServer(image, variables, self.docker_port)
+        return _launch.ContainerServer(image, variables, self.docker_port)
 
 
 def _is_path(app: Any) -> bool:

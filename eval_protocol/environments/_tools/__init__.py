@@ -7,6 +7,7 @@ from eval_protocol._lazy import export_lazily
 if TYPE_CHECKING:
     from eval_protocol.environments._tools._functions import FunctionTools
     from eval_protocol.environments._tools._mcp_config import read_servers
+    from eval_protocol.environments._tools._shell import SandboxEnvironment
     from eval_protocol.environments._tools._tool_calls import (
         ToolOutput,
         answer,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FunctionTools",
+    "SandboxEnvironment",
     "ToolEnvironment",
     "ToolOutput",
     "answer",

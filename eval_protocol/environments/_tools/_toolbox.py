@@ -35,6 +35,7 @@ class ToolEnvironment(Environment):
             raise ValueError("The row has no messages to send. Give it a user message with the agent's task.")
         async with deadline(self._timeout, "Making the row's tools", "tool_timeout_s"):
             tools = await self._functions.for_row(row, self._notices)
+        tools += await self._own_tools(row)
         if self._mcp_config_path:
             tools += await connect_servers(self._mcp_config_path, self._closing, self._timeout)
         specs = [tool.spec for tool in tools]
@@ -50,6 +51,12 @@ class ToolEnvironment(Environment):
             )
         self._known, self._tools = known, {name: known[name] for name in offered}
         return Opening(tools=specs)
+
+    async def _own_tools(self, row: EvaluationRow) -> list[Tool]:
+        return []
+
+    def _timeout_of(self, tool: str) -> float | None:
+        return self._timeout
 
     async def step(self, message: Message) -> Step:
         if not (calls := message.tool_calls):
@@ -70,7 +77,7 @@ class ToolEnvironment(Environment):
             arguments = read_arguments(call, self._tools)
         except ActionError as mistake:
             return ToolOutput.error(mistake)
-        async with deadline(self._timeout, f"The tool {call.function.name}", "tool_timeout_s"):
+        async with deadline(self._timeout_of(call.function.name), f"The tool {call.function.name}", "tool_timeout_s"):
             return await self._tools[call.function.name].run(arguments)
 
     async def _look_at_world(self, look: Callable[[Any], Any]) -> Any:

@@ -13,7 +13,7 @@ from eval_protocol._secrets import redact, scrub
 from eval_protocol.environments import Opening, Program
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
-from eval_protocol.rollouts._description import ProcessorDescription, with_settings
+from eval_protocol.rollouts._description import ProcessorDescription, with_sandbox, with_settings
 from eval_protocol.rollouts._external._agents import (
     Agent,
     Command,
@@ -26,12 +26,14 @@ from eval_protocol.rollouts._external._agents import (
     words_of,
 )
 from eval_protocol.rollouts._external._episode import Episode
+from eval_protocol.rollouts._external._in_sandbox import InSandbox
 from eval_protocol.rollouts._external._place import Output, Place, ThisMachine
 from eval_protocol.rollouts._external._user_code import UserCode
 from eval_protocol.rollouts._final_state import FinalState, checked_final_state, keep_final_state
 from eval_protocol.rollouts._processor import RolloutProcessor, RolloutProcessorConfig
 from eval_protocol.rollouts._recorder import EpisodeRecorder
 from eval_protocol.rollouts._user import SimulatedUser, UserSide, checked_user
+from eval_protocol.sandboxes import SandboxSource, checked_source
 
 
 class ExternalAgentProcessor(RolloutProcessor):
@@ -44,6 +46,7 @@ class ExternalAgentProcessor(RolloutProcessor):
       at a "host:port" that it can reach, and `public_url` says how, where that differs.
 
     `world(row)` makes an episode's own state, which is `endpoint.world` and goes to `final_state(row, world)`.
+    A command may run in a `sandbox` instead, which is then its world.
     With a `user`, the agent is run once for each of the user's messages.
     """
 
@@ -57,6 +60,7 @@ class ExternalAgentProcessor(RolloutProcessor):
         headers: Mapping[str, str] | None = None,
         user: SimulatedUser | None = None,
         world: Callable[[EvaluationRow], Any] | None = None,
+        sandbox: SandboxSource | None = None,
         final_state: FinalState | None = None,
         max_episode_tokens: int | None = None,
         max_episode_seconds: float | None = None,
@@ -68,6 +72,9 @@ class ExternalAgentProcessor(RolloutProcessor):
         self._listener = _listener_of(listen, public_url, url)
         self._user = checked_user(user)
         self._world = world
+        self._sandbox = checked_source(sandbox)
+        if sandbox is not None and (command is None or world is not None):
+            raise ConfigurationError("sandbox= is for command=, and takes the place of world=.")
         self._final_state = checked_final_state(final_state)
         if world is not None and not _takes(world, 1):
             raise ConfigurationError("world must be a function of the row, so that each episode gets its own.")
@@ -88,6 +95,7 @@ class ExternalAgentProcessor(RolloutProcessor):
             max_episode_tokens=self.max_episode_tokens,
             max_episode_seconds=self.max_episode_seconds,
         )
+        description = with_sandbox(description, self._sandbox)
         own_coroutines = not self._plays_as(ExternalAgentProcessor)
         return replace(
             description, runs_user_coroutines=own_coroutines, uses_policy_factory=True, drops_answers=not self._user
@@ -115,9 +123,10 @@ class ExternalAgentProcessor(RolloutProcessor):
             name = str(params.get("model") or "model").rpartition("/")[2]
             door = await closing.enter_async_context(open_door(episode.session, name, self._listener))
             stage = Stage(await self._open_place(row, door, world, closing), code, Output())
-            reason = await episode.play(
-                self._agent, stage, user, seconds=self.max_episode_seconds, idle_seconds=self.idle_timeout_s
-            )
+            seconds = self.max_episode_seconds
+            if isinstance(stage.place, InSandbox):
+                seconds = stage.place.seconds(seconds)
+            reason = await episode.play(self._agent, stage, user, seconds=seconds, idle_seconds=self.idle_timeout_s)
             if self._final_state:
                 await keep_final_state(row, code.call(self._final_state, row, stage.place.endpoint.world))
             recorder.finish(reason)
@@ -126,6 +135,8 @@ class ExternalAgentProcessor(RolloutProcessor):
         return row
 
     async def _open_place(self, row: EvaluationRow, door: Door, world: Any, closing: AsyncExitStack) -> Place:
+        if self._sandbox is not None:
+            return await InSandbox.open(self._sandbox, row, door, closing)
         return ThisMachine(replace(door.endpoint(), world=world))
 
     async def acleanup(self) -> None:

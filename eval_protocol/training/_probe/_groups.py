@@ -11,8 +11,10 @@ from eval_protocol._spec import Dataset, Evaluation, Settings, cases_of, overrid
 from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
 from eval_protocol.models import EvaluationRow, Model
 from eval_protocol.runner import Observer, run_case
+from eval_protocol.sandboxes import TaskCheck
 from eval_protocol.training._probe._cheats import Cheat, try_cheats
 from eval_protocol.training._probe._seed import seed_warnings
+from eval_protocol.training._probe._tasks import check_tasks
 
 # A cheat pays when it gets this share of the way from the lowest score to a solved question.
 _PAYING_SHARE = 0.25
@@ -35,6 +37,10 @@ class Probe(Model):
     cheats: list[Cheat]
     warnings: list[str] = Field(default_factory=list)
     """About the environment: what it does with its seed, and the run's remarks."""
+    tasks: list[TaskCheck] = Field(default_factory=list)
+    """Where tasks have verifiers of their own."""
+    solution_fails: list[str] = Field(default_factory=list)
+    nothing_pays: list[str] = Field(default_factory=list)
 
 
 async def probe(
@@ -61,6 +67,7 @@ async def probe(
     floor = min(0.0, *map(min, scores.values()))
     paying = floor + _PAYING_SHARE * (solved_at - floor)
     dataset, wanted = Dataset(evaluation, case), set(useful)
+    tasks = await check_tasks(evaluation, dataset)
     findings = Probe(
         experiment_ids=[result.experiment.experiment_id for result in results],
         score=statistics.fmean(map(statistics.fmean, scores.values())),
@@ -71,6 +78,9 @@ async def probe(
         always_solved=[row_id for row_id, group in scores.items() if min(group) >= solved_at],
         never_solved=[row_id for row_id, group in scores.items() if max(group) < solved_at],
         useful=useful,
+        tasks=tasks,
+        solution_fails=[task.row_id for task in tasks if task.solution is not None and task.solution < solved_at],
+        nothing_pays=[task.row_id for task in tasks if task.nothing is not None and task.nothing >= paying],
         length_correlation=_length_correlation(groups.values()),
         cheats=[]
         if evaluation.mode != "pointwise"

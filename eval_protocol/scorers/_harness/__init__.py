@@ -1,0 +1,6 @@
+"""The program that runs a model's code and its tests.
+
+It is imported on its own, by any Python from 3.10 on, so it uses only the standard library and relative imports.
+"""
+
+from ._supervisor import fingerprint as fingerprint, main as main

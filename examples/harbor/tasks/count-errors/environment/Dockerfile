@@ -1,0 +1,3 @@
+FROM docker.io/library/debian:bookworm-slim
+WORKDIR /app
+COPY server.log .

@@ -1,0 +1,2 @@
+#!/bin/bash
+cut -d ' ' -f 2 /app/server.log | grep -c ERROR >/app/errors.txt
