@@ -15,6 +15,7 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import TerminationReason, TurnTokens, remarks_of
 from eval_protocol.policies import Turn
 from eval_protocol.rollouts import RolloutProcessorConfig
+from eval_protocol.runner import Settings
 from eval_protocol.scorers import tool_calls
 from tests.agents.client import TOOLS, achat, calling, chat, one_call, play, post, said, system, user
 from tests.support.evals import question, sums
@@ -65,6 +66,27 @@ def test_a_tool_loop_is_one_conversation_and_signatures_go_back(model_server, ap
     execution = row.execution_metadata
     assert (execution.usage.total_tokens, execution.cost_metrics.total_cost_dollar) == (18, 54)
     assert (execution.tool_call_count, row.tools[0]["function"]["name"], row.get_score()) == (1, "add", 1)
+
+
+@pytest.mark.parametrize("api", DIALECTS)
+def test_anthropics_signed_thinking_returns_through_any_dialect(model_server, api):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+    content = [thinking, {"type": "tool_use", "id": "toolu_1", "name": "add", "input": {"a": 1}}]
+    usage = {"input_tokens": 7, "output_tokens": 2}
+    reply = {"type": "message", "role": "assistant", "content": content, "stop_reason": "tool_use", "usage": usage}
+    model_server.script = lambda request: reply
+
+    def agent(row, endpoint):
+        calls = through(DIALECTS[api], endpoint, row.messages, True).tool_calls
+        result = Message(role="tool", tool_call_id=calls[0].id, content="five")
+        through(DIALECTS[api], endpoint, [*row.messages, Message(role="assistant", tool_calls=calls), result], True)
+
+    params = [model_server.params(api="messages")]
+    runs = [play(agent, model_server, completion_params=params, settings=Settings(cache=True)) for _ in range(2)]
+
+    assert model_server.paths == ["messages"] * 2
+    assert model_server.requests[1]["messages"][1]["content"] == content
+    assert [[call.cached for call in row.get_calls()] for (row,) in runs] == [[False, False], [True, True]]
 
 
 def test_an_edited_reply_keeps_its_edit_and_its_signature_under_another_system_prompt(model_server):

@@ -231,11 +231,27 @@ def test_a_service_is_posted_the_task(model_server):
     assert {task["metadata"]["row_id"] for task in agent.requests} == {"q0", "q1"}
 
 
-def test_the_cache_replays_an_agents_calls(model_server):
-    runs = [play(one_call, model_server, sums(2), settings=Settings(cache=True)) for _ in range(2)]
+def test_a_rescore_keeps_the_calls_and_the_final_state(model_server):
+    options = {"final_state": lambda row, world: row.get_answer()}
+    (first,) = play(one_call, model_server, options=options)
 
-    assert [[call.cached for row in rows for call in row.get_calls()] for rows in runs] == [[False] * 2, [True] * 2]
-    assert len(model_server.requests) == 2
+    settings = Settings(rescore=first.execution_metadata.experiment_id)
+    (again,) = play(one_call, model_server, options=options, settings=settings)
+
+    assert again.execution_metadata.experiment_id != first.execution_metadata.experiment_id
+    assert (again.get_calls(), again.get_final_state(), len(model_server.requests)) == (first.get_calls(), "5", 1)
+
+
+def test_an_agent_cannot_spend_past_the_budget(model_server):
+    def agent(row, endpoint):
+        for _ in range(10):
+            with contextlib.suppress(RuntimeError):
+                one_call(row, endpoint)
+
+    params = model_server.params(input_cost_per_token=0, output_cost_per_token=0.5)
+    (row,) = play(agent, model_server, completion_params=[params], settings=Settings(max_cost=2))
+
+    assert (row.get_outcome(), len(model_server.requests)) == ("aborted", 2)
 
 
 @pytest.mark.parametrize(
