@@ -115,8 +115,8 @@ async def _answer(session: Session, dialect: Dialect, request: web.BaseRequest) 
     # OpenAI's and Anthropic's clients number their tries.
     is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
     digest = hashlib.sha256(raw).digest()
-    pending, turn = await session.answer(asked, digest, int(bool(body.get("instructions"))), is_retry=is_retry)
     try:
+        pending, turn = await session.answer(asked, digest, int(bool(body.get("instructions"))), is_retry=is_retry)
         if asked.stream:
             events = dialect.write_events(turn, asked)
             first: Any = events[0][1]
@@ -124,7 +124,9 @@ async def _answer(session: Session, dialect: Dialect, request: web.BaseRequest) 
             response = web.Response(body=encode_events(events), content_type="text/event-stream")
         else:
             response = web.json_response(reply := dialect.write_reply(turn, asked))
-    except Exception as error:  # noqa: BLE001 - the episode raises it
+    except Refusal:
+        raise
+    except Exception as error:  # noqa: BLE001 - the episode raises it, since the agent might swallow an HTTP 500
         session.end(error)
         raise Refusal(400, "The episode has ended.") from None
     if request.transport is not None and not request.transport.is_closing():

@@ -79,6 +79,9 @@ class EvaluationRow(Model):
 
     def get_question(self) -> str:
         """The text that sets the task. It comes after any few-shot examples, and before an episode's first step."""
+        # An outside agent's conversation may word it otherwise, or have compacted it away.
+        if isinstance(kept := (self.execution_metadata.extra or {}).get("agent_question"), str):
+            return kept
         question, answered = None, True
         for message in self.messages:
             if message.control_plane_step:

@@ -28,6 +28,9 @@ _EPISODE_EXTRAS = (
     "completion_ids",
     "loss_mask",
     "final_state",
+    "agent_question",
+    "agent_output",
+    "refused_requests",
 )
 _SLOW_STEP_SECONDS = 0.2
 

@@ -72,7 +72,7 @@ def check(row, server, reported, *, calls):
         assert "What is 2+3?" in json.dumps(request["messages"])
         assert all(m.get("reasoning_details") == SIGNED for m in request["messages"] if m.get("tool_calls"))
     assert said(row)[: len(recorded[-1].messages)] == said(recorded[-1])
-    assert not remarks_of(row)
+    assert (row.get_question(), remarks_of(row)) == ("What is 2+3?", {})
 
 
 def tool_results(row):

@@ -130,6 +130,7 @@ def test_sub_agents_compaction_and_titles_are_branches(model_server, returns):
 
     assert [call.parent for call in row.get_calls()] == [None, None, 1, 0, None, 4]
     assert said(row) == [("system", "Main"), ("user", "summary"), ("assistant", "re: summary")]
+    assert row.get_question() == "What is 2+3?"
     assert tool_calls(row, ["delegate", "search"], ordered=True, whole_conversation=True).score == 1
     assert tool_calls(row, [], whole_conversation=True).score == 0
 
@@ -191,6 +192,14 @@ def test_the_evals_parameters_win_and_what_is_left_out_is_named(model_server):
         None,
     )
     assert ["base_url" in sentence for sentence in remarks_of(row)] == [True]
+
+
+def test_a_parameter_that_the_model_refuses_is_traced_to_the_agent(model_server):
+    def agent(row, endpoint):
+        chat(endpoint, [user("1+1")], logit_bias={"1": 1})
+
+    with pytest.raises(ConfigurationError, match="The agent asked for logit_bias"):
+        play(agent, model_server, completion_params=[model_server.params(api="messages")])
 
 
 def test_episodes_are_kept_apart_and_keys_expire(model_server):

@@ -1,10 +1,12 @@
 import asyncio
 import contextlib
+import gc
 import json
 import sqlite3
 import sys
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -279,3 +281,21 @@ def test_bad_arguments_are_refused(arguments, advice):
 def test_a_missing_command_stops_the_run(model_server):
     with pytest.raises(ConfigurationError, match="'no-such-agent' was not found"):
         play(ExternalAgentProcessor(command=["no-such-agent"]), model_server)
+
+
+def test_nothing_of_an_episode_outlives_it(model_server):
+    sessions, alive = [], []
+
+    class Watching(ExternalAgentProcessor):
+        async def _open_place(self, row, door, world, closing):
+            sessions.append(weakref.ref(door.session))
+            return await super()._open_place(row, door, world, closing)
+
+        async def acleanup(self):
+            gc.collect()
+            alive.extend(session() is not None for session in sessions)
+            await super().acleanup()
+
+    play(Watching(one_call), model_server, sums(5), max_concurrent_rollouts=1)
+
+    assert alive[:-1] == [False] * 4

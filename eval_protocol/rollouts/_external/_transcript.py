@@ -15,6 +15,7 @@ class Transcript:
         self._conversations = conversations
         self._logger = logger
         self._dialogue = list(row.messages)
+        self._question = row.get_question()
         self._earlier: list[Message] = []
         self._shown: Call | None = None
 
@@ -64,6 +65,8 @@ class Transcript:
         if last := next((call for call in reversed(calls) if any(call.reply is m for m in row.messages[-2:])), None):
             row.tools = last.tools or row.tools
             row.execution_metadata.finish_reason = last.finish_reason
+        if row.get_question() != self._question:
+            row.execution_metadata.extra = (row.execution_metadata.extra or {}) | {"agent_question": self._question}
         row.execution_metadata.tool_call_count = sum(len(call.reply.tool_calls or ()) for call in calls)
 
     def _with(self, call: Call) -> list[Message]:
