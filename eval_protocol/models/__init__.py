@@ -43,6 +43,7 @@ from eval_protocol.models._metadata import (
     TrainingMetadata,
 )
 from eval_protocol.models._reasoning import (
+    REASONING_TOKENS as REASONING_TOKENS,
     Quoting as Quoting,
     names_a_marker as names_a_marker,
     split_reasoning as split_reasoning,

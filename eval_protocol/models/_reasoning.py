@@ -16,6 +16,8 @@ _MODELS_OWN = {
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|>",
 }
+# A channel's markers are several tokens, some of which also end a turn.
+REASONING_TOKENS = [marker for pair in _MODELS_OWN.items() if "channel" not in pair[0] for marker in pair]
 # Prompts ask for these as often as models bring them, and users' own code then looks for them in `Message.answer`.
 _ASKED_FOR = {"<thought>": "</thought>", "<reasoning>": "</reasoning>", "<scratchpad>": "</scratchpad>"}
 _BLOCKS = _MODELS_OWN | _ASKED_FOR

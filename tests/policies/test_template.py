@@ -97,3 +97,10 @@ def test_a_templates_own_refusal_is_passed_on():
 def test_a_part_that_a_template_has_no_place_for_is_refused_by_name(kind):
     with pytest.raises(ConfigurationError, match=kind):
         ChatTemplate(tokenizer_of("smollm2")).render(user([{"text": "a"}, {"type": kind, "text": "b"}]))
+
+
+def test_a_reasoning_marker_that_is_a_special_token_still_sets_the_reasoning_apart():
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["[THINK]", "[/THINK]"]})
+    ids = tokenizer.encode("[THINK]maybe 7[/THINK]8", add_special_tokens=False)
+    assert ChatTemplate(tokenizer).decode([5], ids, None).answer == "8"

@@ -57,7 +57,9 @@ def script_replies(monkeypatch):
         def advance(sequences, logits):
             for sequence, logprobs in zip(sequences, logits, strict=True):
                 tokenizer = sequence._tokenizer
-                reply = tokenizer.encode(script(tokenizer.decode(sequence.request.prompt_ids)), add_special_tokens=False)
+                reply = tokenizer.encode(
+                    script(tokenizer.decode(sequence.request.prompt_ids)), add_special_tokens=False
+                )
                 token = [*reply, tokenizer.eos_token_id][len(sequence.sampled.ids)]
                 logprobs = (logprobs / sequence.temperature).log_softmax(-1)
                 sequence.accept(token, float(logprobs[token]), logprobs)

@@ -80,3 +80,10 @@ def test_a_sharded_model_is_refused_before_it_can_hang(trainer_for):
     trainer.is_fsdp_enabled = True
     with pytest.raises(ConfigurationError, match="With FSDP"):
         first_batch(trainer)
+
+
+def test_a_batch_above_the_default_concurrency_is_sampled_in_one_round(trainer_for, rounds, monkeypatch):
+    monkeypatch.setattr(_generation, "_LEAST_PATIENCE", 60)
+    setup = prepare_training(colour_eval(input_rows=[numbered_rows(32, turns=1)]))
+    first_batch(trainer_for(setup, per_device_train_batch_size=128, num_generations=4))
+    assert rounds == [128]

@@ -252,3 +252,17 @@ def test_an_id_is_never_on_both_sides_and_copies_under_other_ids_are_pointed_out
     assert [len({row.input_metadata.row_id for row in side}) for side in (train, held)] == [3, 2]
     train, held = hold_out([ticket(n, ground_truth=n % 10) for n in range(40)], 2, processor)
     assert "only 2 different tasks under 8 ids" in describe_split(len(train), held, processor)
+
+
+def test_it_trains_in_the_evals_type_and_gives_advice_when_memory_runs_out(ep_train, tmp_path, monkeypatch):
+    import torch
+    from trl import GRPOTrainer
+
+    def fail(*args, **kwargs):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(GRPOTrainer, "training_step", fail)
+    (tmp_path / "colour_evals.py").write_text(EVAL_FILE.replace('"max_tokens": 1', '"max_tokens": 1, "dtype": "bf16"'))
+    result = ep_train("--steps 1 --holdout 2")
+    assert "Training on cpu in bfloat16." in result.stderr
+    assert (result.exit_code, "halve per_device_train_batch_size" in result.stderr) == (1, True)

@@ -6,10 +6,10 @@ from typing import Any
 
 from eval_protocol._dialects import arguments_object, well_formed
 from eval_protocol.exceptions import ConfigurationError, InvalidArgumentError
-from eval_protocol.models import FunctionCall, Message, ToolCall, is_text, part_name, split_reasoning
+from eval_protocol.models import REASONING_TOKENS, FunctionCall, Message, ToolCall, is_text, part_name, split_reasoning
 from eval_protocol.policies._local.tool_syntax import CLOSE, OPEN, CallReader, Tools, read_bare, read_tagged
 
-_MARKERS = (OPEN, CLOSE, "<think>", "</think>")
+_MARKERS = (OPEN, CLOSE, *REASONING_TOKENS)
 _PROBE_CALL = FunctionCall(name="probe_tool", arguments='{"word": "yes"}')
 _PROBE_PARAMETERS = {"type": "object", "properties": {"word": {"type": "string", "description": "Any word."}}}
 _PROBE_TOOLS = [

@@ -18,9 +18,9 @@ from eval_protocol._spec import (
     not_compared_notes,
     override,
 )
-from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
+from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError, ResourceExhaustedError
 from eval_protocol.models import CompletionParams, EvaluationRow
-from eval_protocol.policies import ModelSource, SamplingSettings, release_latest_model
+from eval_protocol.policies import ModelSource, SamplingSettings, dtype_name, is_out_of_memory, release_latest_model
 from eval_protocol.rollouts import description_of
 from eval_protocol.runner import Evaluation, ExperimentResult, Settings, logger_of, run_evaluation
 from eval_protocol.training._batches import gather
@@ -38,6 +38,10 @@ from eval_protocol.training._trl import (
 
 _EPISODE_TOKENS = 1024
 _MOST_UNSCORED = 0.5
+_OUT_OF_MEMORY = (
+    "Training ran out of memory. For the same step in smaller pieces, halve per_device_train_batch_size and double "
+    "gradient_accumulation_steps with --set, and add --resume. A lower max_completion_length helps too."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +70,11 @@ class TrainingJob:
         self._request, self._output = request, Output(request.output)
         self._settings = Settings(db=settings.db, output_dir=settings.output_dir)
         self._model = _model_name(request.model)
-        params = {name: value for name, value in for_any_model(case.members[0]).items() if name not in LOADING}
+        own = for_any_model(case.members[0])
+        params = {name: value for name, value in own.items() if name not in LOADING}
         length = (single_turn and SamplingSettings.take(dict(params)).max_tokens) or _EPISODE_TOKENS
         self._args = grpo_config(request.grpo, output_dir=str(self._output.folder), max_completion_length=length)
+        self._args.model_init_kwargs = _loading(own, self._args)
         self._params = params | _as_the_trainer_loads(params, self._args)
         self._lora = lora_config(request.lora, revision=self._params.get("revision"))
         self._is_main = self._args.process_index == 0
@@ -155,10 +161,13 @@ class TrainingJob:
         except (ValueError, ImportError) as error:
             raise ConfigurationError(f"GRPOTrainer cannot start with these settings: {error}") from error
         trainer.remove_callback(PrinterCallback)
+        self._say(f"Training on {trainer.model.device} in {dtype_name(trainer.model.dtype)}.")
         try:
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         except BaseException as error:
             self._setup._run.close(error)
+            if is_out_of_memory(error):
+                raise ResourceExhaustedError(_OUT_OF_MEMORY) from None
             raise
         trainer.save_model()
         self.report.steps = trainer.state.global_step
@@ -192,11 +201,22 @@ def _model_name(given: str) -> str:
     return name
 
 
+def _loading(params: CompletionParams, args: Any) -> dict[str, Any]:
+    """The type that an evaluation would use, unless --set says otherwise. TRL's own default is float32 everywhere."""
+    evals = {
+        "dtype": dtype_name(params.get("dtype")) or (None if args.use_cpu else "auto"),
+        "attn_implementation": params.get("attn_implementation"),
+    }
+    return {name: value for name, value in evals.items() if value} | dict(args.model_init_kwargs or {})
+
+
 def _as_the_trainer_loads(params: CompletionParams, args: Any) -> CompletionParams:
     """What the evaluations need in order to see the same model, and the same prompts, as training."""
     loading = {"trust_remote_code": getattr(args, "trust_remote_code", False), **(args.model_init_kwargs or {})}
     template = training_params(params, args, "").get("chat_template_kwargs")
-    chosen = {name: loading.get(name) for name in ("revision", "trust_remote_code", "dtype")}
+    chosen = {name: loading.get(name) for name in ("revision", "trust_remote_code", "dtype", "attn_implementation")}
+    if chosen["dtype"] == "auto" and not args.use_cpu:
+        del chosen["dtype"]  # It is their default there.
     chosen |= {"chat_template_kwargs": template, "device": "cpu" if args.use_cpu else None}
     return {name: value for name, value in chosen.items() if value}
 

@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import sys
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -38,7 +39,7 @@ class TrainingRun:
         self.held_out: Sequence[EvaluationRow] = ()
         self._seed_is_checked = False
         self._remarks = RemarkTotals()
-        self._engine = Engine(evaluation, Scorer(evaluation, {**fixtures, **case.kwargs}), ())
+        self._engine = Engine(_for_whole_batches(evaluation), Scorer(evaluation, {**fixtures, **case.kwargs}), ())
         self._hooks = hooks
         self._max_unscored = max_unscored
         self._journals: dict[bool, Journal] = {}
@@ -146,6 +147,12 @@ class TrainingRun:
         atexit.unregister(self._clean_up)
         self.on_close()
         run_blocking(self._engine.clean_up())
+
+
+def _for_whole_batches(evaluation: Evaluation) -> Evaluation:
+    """The default limit is for servers. Here it would split a large batch into rounds, which each take as long."""
+    is_default = evaluation.max_concurrent_rollouts == Evaluation.max_concurrent_rollouts
+    return dataclasses.replace(evaluation, max_concurrent_rollouts=sys.maxsize) if is_default else evaluation
 
 
 def _check(evaluation: Evaluation, max_unscored: float) -> None:
