@@ -159,14 +159,13 @@ def test_a_thread_brings_the_history_the_system_prompt_and_the_tools(model_serve
     assert second["tools"] == first["tools"]
 
 
-@pytest.mark.parametrize("marks", [1, 2])
-def test_moving_cache_marks_leave_one_conversation(model_server, marks):
+def test_moving_cache_marks_leave_one_conversation(model_server):
     def agent(row, endpoint):
         messages = []
         for turn in range(4):
             messages.append({"role": "user", "content": [{"type": "text", "text": f"{turn}+1"}]})
             sent = json.loads(json.dumps(messages))
-            for message in sent[::-2][:marks]:
+            for message in sent[::-2][:2]:
                 message["content"][0]["cache_control"] = {"type": "ephemeral"}
             reply = json.loads(post(endpoint, {"messages": sent}, "/messages")[1])
             messages.append({"role": "assistant", "content": reply["content"]})

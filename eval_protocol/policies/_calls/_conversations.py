@@ -8,7 +8,7 @@ from eval_protocol.models import Message, is_sent_as
 class Node:
     """A message, in the place that it has in at least one call."""
 
-    __slots__ = ("asked", "children", "continues", "depth", "holder", "message", "newest")
+    __slots__ = ("asked", "children", "continues", "depth", "holder", "message")
 
     def __init__(self, message: Message | None = None, depth: int = 0, holder: int | None = None) -> None:
         self.message = message
@@ -20,7 +20,6 @@ class Node:
         self.asked: list[tuple[int, Message]] = []
         """The calls whose request ended here, with their replies."""
         self.children: dict[object, list[Node]] = {}
-        self.newest: Node | None = None
 
     def follow(self, messages: Sequence[Message]) -> "Node":
         """The deepest node that these next messages lead to."""
@@ -37,21 +36,12 @@ class Node:
     def grow(self, messages: Sequence[Message], reply: Message, call: int) -> int | None:
         """Add what is new in a call, and give the call whose conversation it continues."""
         node = self
-        twin: Node | None = self
         for message in messages:
-            twin = twin and twin._alike(message)
             node = node._add(message, call)
-            if twin is not None and twin.continues is not None:
-                node.continues = twin.continues
         answer = node.follow([reply])
         (node._add(reply, call) if answer is node else answer).continues = call
         node.asked.append((call, reply))
         return node.continues
-
-    def _alike(self, message: Message) -> "Node | None":
-        """Agents move their cache marks forward at each turn, which leaves the conversation the same."""
-        child = self.newest
-        return child if child and child.message and _says_the_same(message, child.message) else None
 
     def _add(self, message: Message, call: int) -> "Node":
         child = Node(message, self.depth + 1, call)
@@ -59,7 +49,6 @@ class Node:
         echoed = (index for index, reply in reversed(self.asked) if _says_the_same(message, reply))
         child.continues = next(echoed, self.continues) if self.asked else self.continues
         self.children.setdefault(_key(message), []).append(child)
-        self.newest = child
         return child
 
 
