@@ -1,5 +1,6 @@
 """From ended rows to figures, comparisons and a verdict."""
 
+from eval_protocol._results._agreement import AgreementReport, agreement_report
 from eval_protocol._results._compare import (
     Comparison,
     Scores,
@@ -8,20 +9,24 @@ from eval_protocol._results._compare import (
     note_changes,
     stored_scores,
 )
+from eval_protocol._results._label_file import label_from_file
 from eval_protocol._results._result import ExperimentResult, RowBrief, changed_rows
 from eval_protocol._results._tally import Tally, cause_kind
 from eval_protocol._results._verdict import must_pass_failures, threshold_failures, unscored_failures
 
 __all__ = [
+    "AgreementReport",
     "Comparison",
     "ExperimentResult",
     "RowBrief",
     "Scores",
     "Tally",
+    "agreement_report",
     "cause_kind",
     "changed_rows",
     "compare_experiments",
     "compare_scores",
+    "label_from_file",
     "must_pass_failures",
     "note_changes",
     "stored_scores",

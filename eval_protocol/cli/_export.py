@@ -31,8 +31,11 @@ _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".feather", ".zip
 @click.option(
     "--min-score",
     type=float,
-    help="Keep only rows that reach it; for kto, the lowest desirable score. Default for sft and kto: 1.",
+    help="Keep only rows that reach it; for kto, the lowest desirable score. With --failing, the lowest passing one. "
+    "Default for sft, kto and --failing: 1.",
 )
+@click.option("--failing", is_flag=True, help="Write the inputs of the failing rows, as a JSONL dataset.")
+@click.option("--labelled", "--labeled", is_flag=True, help="Write the inputs of the labelled rows, likewise.")
 @db_option
 @json_option
 def command(
@@ -40,14 +43,16 @@ def command(
     format_name: str | None,
     output: Path | None,
     min_score: float | None,
+    failing: bool,
+    labelled: bool,
     db_path: Path | None,
     as_json: bool,
 ) -> None:
-    """Write runs as JSONL, CSV or training data.
+    """Write runs as JSONL, CSV, training data or a dataset of inputs.
 
     RUN is an id, the start of one, `latest` (the default) or `latest~N`. Without --output, the data goes to stdout.
     """
-    from eval_protocol.dataset_logger import export_rows, export_run
+    from eval_protocol.dataset_logger import export_inputs, export_rows, export_run
 
     if as_json and output is None:
         raise click.UsageError("--json reports on a file, so it needs --output. For JSON data, use --format jsonl.")
@@ -60,8 +65,15 @@ def command(
     is_csv = output is not None and output.name.lower().endswith((".csv", ".csv.gz"))
     format_name = format_name or ("csv" if is_csv else "jsonl")
     notes = Counter(f"runs exported unfinished ({run.status})" for run in runs.values() if run.status != "finished")
-    if format_name == "jsonl" and min_score is None:
-        lines: Iterator[str] = chain.from_iterable(export_run(store, run) for run in runs.values())
+    lines: Iterator[str]
+    if failing or labelled:
+        if labelled and (failing or min_score is not None):
+            raise click.UsageError("--labelled cannot be combined with --failing or --min-score.")
+        if format_name != "jsonl":
+            raise click.UsageError(f"A dataset of inputs is written as jsonl, not {format_name}. Use a .jsonl file.")
+        lines = export_inputs(store, list(runs), "failing" if failing else "labelled", min_score=min_score, notes=notes)
+    elif format_name == "jsonl" and min_score is None:
+        lines = chain.from_iterable(export_run(store, run) for run in runs.values())
     else:
         rows = chain.from_iterable(map(store.iter_rows, runs))
         lines = export_rows(rows, format_name, min_score=min_score, notes=notes)

@@ -8,7 +8,20 @@ import click
 from eval_protocol._secrets import scrub
 from eval_protocol.exceptions import EvalProtocolError
 
-_COMMANDS = ["init", "check", "logs", "runs", "show", "compare", "probe", "train", "export", "import", "delete"]
+_COMMANDS = [
+    "init",
+    "check",
+    "logs",
+    "runs",
+    "show",
+    "compare",
+    "agree",
+    "probe",
+    "train",
+    "export",
+    "import",
+    "delete",
+]
 
 
 class _Commands(click.Group):

@@ -2,6 +2,7 @@
 
 from eval_protocol.data_loader._columns import default_dataset_adapter, to_row as to_row
 from eval_protocol.data_loader._faults import Record as Record
+from eval_protocol.data_loader._labels import LabelLine as LabelLine, read_label_lines as read_label_lines
 from eval_protocol.data_loader._loaders import DynamicDataLoader, EvaluationRowJsonlDataLoader, InlineDataLoader
 from eval_protocol.data_loader._sources import load_records, load_rows, read as read
 from eval_protocol.data_loader.models import DataLoaderResult, EvaluationDataLoader

@@ -39,7 +39,7 @@ def _row_fields(record: Record) -> Record:
     if not _ONLY_IN_WHOLE_ROWS.isdisjoint(record):
         return _whole_row(record)
     roles = assign_roles(tuple(record))
-    cells = {role: record[column] for role, column in roles.items() if not _is_blank(record[column])}
+    cells = {role: record[column] for role, column in roles.items() if not is_blank(record[column])}
     used = set(roles.values())
     info = {column: value for column, value in record.items() if column not in used}
     if isinstance(record, Cells) and len(lowered := {name.lower(): cell for name, cell in info.items()}) == len(info):
@@ -59,7 +59,7 @@ def _row_fields(record: Record) -> Record:
         "messages": _messages(cells, choices, is_chat),
         "tools": _structured(cells.get("tools"), "tools"),
         "ground_truth": _ground_truth(record.get(roles.get("ground truth", "")), cells.get("choices")),
-        "input_metadata": {"row_id": _row_id(cells.get("id")), "dataset_info": info or None},
+        "input_metadata": {"row_id": as_id(cells.get("id")), "dataset_info": info or None},
     }
 
 
@@ -75,7 +75,7 @@ def _whole_row(record: Record) -> Record:
     return mapped | own
 
 
-def _is_blank(value: Any) -> bool:
+def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()
     return value is None or (isinstance(value, float) and math.isnan(value)) or (isinstance(value, list) and not value)
@@ -169,7 +169,7 @@ def _reset(cells: Record) -> Record:
     return {**reset, "seed": seed}
 
 
-def _row_id(value: Any) -> str | None:
+def as_id(value: Any) -> str | None:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return None if value is None else _text(value, "id").strip()

@@ -33,8 +33,9 @@ _ROLES = {
     "reset": [["reset"]],
     "seed": [["seed"]],
 }
-_KNOWN = {name for groups in _ROLES.values() for group in groups for name in group}
+_KNOWN = {name for groups in _ROLES.values() for group in groups for name in group} | {"rolloutid"}
 _CHOICE_COLUMN = re.compile(r"(?i:option|choice)[\s_-]?([A-Ja-j])|([A-J])")
+ID_NAMES = [name for group in _ROLES["id"] for name in group]
 PROMPT_NAMES = ", ".join(name for group in _ROLES["prompt"] for name in group)
 
 

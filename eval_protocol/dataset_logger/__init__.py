@@ -1,6 +1,14 @@
 """Rows to SQLite, with queries and the change feed."""
 
-from eval_protocol.dataset_logger._exchange import EXPORT_FORMATS, Imported, export_rows, export_run, import_file
+from eval_protocol.dataset_logger._exchange import (
+    EXPORT_FORMATS,
+    Imported,
+    export_inputs as export_inputs,
+    export_rows,
+    export_run,
+    import_file,
+    is_failing as is_failing,
+)
 from eval_protocol.dataset_logger._labels import Label as Label
 from eval_protocol.dataset_logger._loggers import (
     SqliteDatasetLoggerAdapter,
