@@ -1,4 +1,4 @@
-"""Where providers depart from the formats that they claim. Each fact was read in its source, not seen in a call."""
+"""Where providers depart from the formats that they claim. No hosted provider was called to confirm them."""
 
 import re
 from collections.abc import Mapping
@@ -139,7 +139,7 @@ QUIRKS = (
     ),
     Quirk(
         fact="A server of one's own hands any name to the chat template, and the prompt stays as it is in training.",
-        source="vLLM 0.32, in tests/policies/test_real_vllm.py",
+        source="vLLM 0.32 answered a request with a dotted name. Ollama was not tried.",
         providers=_SELF_HOSTED,
         tool_names="(?s).*",
     ),
