@@ -1,5 +1,5 @@
 import react from "@vitejs/plugin-react";
-import type { Plugin } from "vite";
+import { build, type Plugin } from "vite";
 import { defineConfig } from "vitest/config";
 
 const SERVER = "http://127.0.0.1:8000";
@@ -14,8 +14,40 @@ const onlyWoff2: Plugin = {
       : null,
 };
 
+/** The page of `ep report`, as one script and one style sheet with the fonts inside, beside the viewer's build. */
+function withReport(): Plugin {
+  let outDir = "";
+  return {
+    name: "with-report",
+    apply: "build",
+    configResolved(config) {
+      outDir = config.build.outDir;
+    },
+    async closeBundle() {
+      await build({
+        configFile: false,
+        mode: "report",
+        logLevel: "warn",
+        plugins: [react(), onlyWoff2],
+        build: {
+          outDir: `${outDir}/report`,
+          emptyOutDir: true,
+          assetsInlineLimit: () => true,
+          cssCodeSplit: false,
+          modulePreload: false,
+          chunkSizeWarningLimit: 2000,
+          rolldownOptions: {
+            input: "src/report/main.tsx",
+            output: { codeSplitting: false, entryFileNames: "report.js", assetFileNames: "report[extname]" },
+          },
+        },
+      });
+    },
+  };
+}
+
 export default defineConfig({
-  plugins: [react(), onlyWoff2],
+  plugins: [react(), onlyWoff2, withReport()],
   build: {
     outDir: "../eval_protocol/server/static",
     emptyOutDir: true,

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from eval_protocol import stats
+from eval_protocol._words import common_wording
 from eval_protocol.models import (
     EvaluationRow,
     MetricSummary,
@@ -83,13 +84,17 @@ class Tally:
         if kind not in self._causes and len(self._causes) >= _MOST_CAUSES:
             kind = line = _OTHER_CAUSES
         self._causes[kind] += 1
-        self._cause_examples.setdefault(kind, line)
+        if (known := self._cause_examples.setdefault(kind, line)) != line:
+            self._cause_examples[kind] = common_wording([known, line])
 
     def scores_by_question(self) -> dict[str, list[float]]:
         groups = self._scores.grouped()
         return {row_id: groups[number] for row_id, number in self._question_numbers.items()}
 
     def summary(self, aggregation_method: str = "mean", num_runs: int = 1) -> Summary:
+        causes: Counter[str] = Counter()
+        for kind, count in self._causes.items():
+            causes[self._cause_examples[kind]] += count
         summary = Summary(
             questions=len(self._question_numbers),
             scored=self.outcomes["scored"],
@@ -98,7 +103,7 @@ class Tally:
             aborted=self.outcomes["aborted"],
             truncated=self._truncated,
             metrics={name: _metric_summary(scores) for name, scores in sorted(self._metrics.items())},
-            causes={self._cause_examples[kind]: count for kind, count in self._causes.most_common()},
+            causes=dict(causes.most_common()),
             remarks=self._remarks.sentences(),
         )
         note_spending(summary, self.spending)

@@ -40,6 +40,8 @@ class Case:
     dataset: int = 0
     """The place of `data` among the eval's `datasets`."""
     datasets: int = 1
+    dataset_name: str = ""
+    """Set when the eval has several datasets."""
 
     def label(self, member: int) -> str | None:
         return self.labels[member] if member < len(self.labels) else None
@@ -80,6 +82,7 @@ def cases_of(evaluation: Evaluation) -> list[Case]:
             siblings=entries,
             dataset=place,
             datasets=len(datasets),
+            dataset_name=_dataset_name(datasets, place) if len(datasets) > 1 else "",
         )
         for slot, ((place, data), group, kwargs) in enumerate(combinations)
     ]
@@ -91,6 +94,13 @@ def _labelled(entry: Mapping[str, Any]) -> tuple[CompletionParams, str | None]:
     if not isinstance(label, str | int | float | None):
         raise ConfigurationError(f"label in completion_params is a {type(label).__name__}. Give the case a short name.")
     return params, None if label is None else one_line(str(label), _LONGEST_ID) or None
+
+
+def _dataset_name(datasets: list[Sequence[Any]], place: int) -> str:
+    """Its file's name, where that tells it from the others."""
+    firsts = [data[0] if isinstance(data, list) and data else None for data in datasets]
+    files = [os.path.basename(first.partition("?")[0]) if isinstance(first, str) else "" for first in firsts]
+    return files[place] if files[place] and files.count(files[place]) == 1 else f"dataset {place + 1}"
 
 
 def _datasets(evaluation: Evaluation, source: str) -> list[Sequence[Any]]:

@@ -37,6 +37,7 @@ def new_experiment(
             **(identity or RunIdentity(evaluation, case, member)).marks,
             "dataset": dataset_digest,
             "_slot": f"{case.slot}.{member}",
+            **({"_dataset": case.dataset_name} if case.dataset_name else {}),
             "_cases": str(case.of * len(case.members)),
             **({LABEL: label} if label else {}),
         },

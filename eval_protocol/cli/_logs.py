@@ -9,6 +9,7 @@ from eval_protocol.server import DEFAULT_PORT
 
 
 @click.command("logs")
+@click.argument("run", required=False)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True, help="0 picks a free one."
 )
@@ -16,8 +17,8 @@ from eval_protocol.server import DEFAULT_PORT
 @click.option("--token", help="Ask every client for this. Default: EP_LOGS_TOKEN, or a random one when it is needed.")
 @click.option("--debug", is_flag=True, help="Explain what each client starts with, and every broadcast.")
 @db_option
-def command(port: int, host: str, token: str | None, debug: bool, db_path: Path | None) -> None:
-    """Serve the viewer: runs and transcripts, live, in a browser."""
+def command(run: str | None, port: int, host: str, token: str | None, debug: bool, db_path: Path | None) -> None:
+    """Serve the viewer: runs and transcripts, live, in a browser. With RUN, the link leads to it."""
     from eval_protocol.server import serve_logs
 
-    serve_logs(port, debug=debug, host=host, db_path=db_path, token=token)
+    serve_logs(port, debug=debug, host=host, db_path=db_path, token=token, run=run)

@@ -16,6 +16,7 @@ _COMMANDS = [
     "show",
     "compare",
     "agree",
+    "report",
     "probe",
     "train",
     "export",

@@ -1,7 +1,8 @@
 """What the commands that read the store share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from eval_protocol.exceptions import NotFoundError
 
 if TYPE_CHECKING:
     from eval_protocol.dataset_logger import SqliteEvaluationRowStore
+    from eval_protocol.dataset_logger.queries import Connection
     from eval_protocol.models import Experiment, Summary
 
 
@@ -22,6 +24,16 @@ def existing_store(db_path: Path | None) -> "SqliteEvaluationRowStore":
     if not path.exists():
         raise NotFoundError(f"There is no store at {path}. Run an eval with pytest first, or give its store with --db.")
     return logger_for(path).store
+
+
+@contextmanager
+def patient_connection(store: "SqliteEvaluationRowStore") -> "Iterator[Connection]":
+    """For the viewer's queries, without its limit on their time."""
+    from eval_protocol._results import cause_kind
+    from eval_protocol.dataset_logger.queries import Reader
+
+    with closing(Reader(Path(store.db_path), cause_kind, patient=True)) as reader, reader.read() as db:
+        yield db
 
 
 def with_summary(store: "SqliteEvaluationRowStore", run: "Experiment") -> "tuple[Experiment, Summary]":

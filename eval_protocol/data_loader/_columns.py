@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from eval_protocol.data_loader._exported import exported_fields, is_exported
 from eval_protocol.data_loader._faults import Cells, Fault, Record, excerpt
 from eval_protocol.data_loader._json import parse_cell
 from eval_protocol.data_loader._names import PROMPT_NAMES, assign_roles, normalised
@@ -38,6 +39,8 @@ def to_row(record: Record, place: str) -> EvaluationRow:
 def _row_fields(record: Record) -> Record:
     if not _ONLY_IN_WHOLE_ROWS.isdisjoint(record):
         return _whole_row(record)
+    if is_exported(record):
+        return exported_fields(record)
     roles = assign_roles(tuple(record))
     cells = {role: record[column] for role, column in roles.items() if not is_blank(record[column])}
     used = set(roles.values())

@@ -178,6 +178,18 @@ def growth_of(row: EvaluationRow, turns: int) -> Growth:
     return Growth(len(row.messages), turns, *tokens, dollars, answer)
 
 
+def whole_text(row: EvaluationRow, column: str) -> str | None:
+    """The text of which a column holds the start."""
+    if column == "answer":
+        reply = row.last_assistant_message()
+        return (reply.answer or _calls_text(reply)) if reply else ""
+    if column == "reason":
+        return row.evaluation_result.reason if row.evaluation_result else None
+    if column == "cause":
+        return row.get_unscored_cause()
+    return row.get_question() if column == "question" else _text(row.ground_truth)
+
+
 def spending_json(spending: dict[str, Spent]) -> str:
     known = {bindable(role): (calls, _integer(tokens), _real(cost)) for role, (calls, tokens, cost) in spending.items()}
     return dump_json(known)

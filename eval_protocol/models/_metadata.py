@@ -27,6 +27,8 @@ class TrainingMetadata(Model):
     step: int
     group_id: str
     advantage: float | None = None
+    tokens_in_loss: int | None = None
+    """How many of its tokens the trainer's loss covers. 0 when it was masked out."""
 
 
 class ExecutionMetadata(Model):

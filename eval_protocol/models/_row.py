@@ -83,7 +83,7 @@ class EvaluationRow(Model):
         if isinstance(kept := (self.execution_metadata.extra or {}).get("agent_question"), str):
             return kept
         question, answered = None, True
-        for message in self.messages:
+        for message in self.messages[: self._length_of_prompt()]:
             if message.control_plane_step:
                 break
             if message.role == "user" and answered:
@@ -92,6 +92,19 @@ class EvaluationRow(Model):
                 answered = True
         question = question or self.get_first_user_message()
         return question.text if question else ""
+
+    def _length_of_prompt(self) -> int | None:
+        """How many of the messages the model was first sent. Later ones, such as a simulated user's, set no task."""
+        for call in self.execution_metadata.calls or ():
+            length, last = call.reused + len(call.new_messages), call.new_messages[-1:]
+            # A sub-agent's call may come first.
+            is_own = any(
+                getattr(sent, "text", None) == own.text
+                for sent, own in zip(last, self.messages[length - 1 : length], strict=False)
+            )
+            if call.is_played and is_own:
+                return length
+        return None
 
     def get_first_user_message(self) -> Message | None:
         return next((message for message in self.messages if message.role == "user"), None)

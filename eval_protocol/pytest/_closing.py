@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from urllib.parse import quote
 
 import pytest
 
@@ -12,7 +13,7 @@ from eval_protocol.dataset_logger import default_db_path, storage_is_enabled
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
 from eval_protocol.runner import ExperimentResult
-from eval_protocol.server import DEFAULT_PORT, running_viewer_url
+from eval_protocol.server import running_viewer_url
 
 
 class Closing:
@@ -38,8 +39,8 @@ class Closing:
         if any(result.summary.scored for result in unfinished):
             lines.append("Finished rows are stored. Add --ep-resume to run only the rest.")
         db = self._settings.db
-        path = f"/runs/{self._results[0].experiment.experiment_id}" if len(self._results) == 1 else "/"
-        if url := running_viewer_url(db or default_db_path()):
-            return [*lines, f"View: {url}{path}"]
-        command = f"ep logs --db {shlex.quote(str(db))}" if db else "ep logs"
-        return [*lines, f"View: run `{command}`, then open http://127.0.0.1:{DEFAULT_PORT}{path}"]
+        run = self._results[0].experiment.experiment_id if len(self._results) == 1 else None
+        if link := running_viewer_url(db or default_db_path(), f"/runs/{quote(run, safe='')}" if run else "/"):
+            return [*lines, f"View: {link}"]
+        command = shlex.join(["ep", "logs", *([run] if run else []), *(["--db", str(db)] if db else [])])
+        return [*lines, f"View: run `{command}`, then open the link that it prints."]

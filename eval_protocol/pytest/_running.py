@@ -148,12 +148,12 @@ class _Reporter(ProgressLine):
         stash = self._item.config.stash
         if self._opens_browser and _browser_key not in stash:
             stash[_browser_key] = True
-            if url := running_viewer_url(self._settings.db or default_db_path()):
+            path = f"/runs/{tracks[0].experiment.experiment_id}"
+            if address := running_viewer_url(self._settings.db or default_db_path(), path):
                 import threading
                 import webbrowser
 
                 # Opening may wait for the browser to exit.
-                address = f"{url}/runs/{tracks[0].experiment.experiment_id}"
                 threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
     def finished(self, results: Sequence[ExperimentResult]) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from eval_protocol.server._run_paths import sent_path
@@ -30,6 +30,9 @@ _HEADERS = {
 }
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::(\d{1,5}))?")
 _POLICY_VIOLATION = 1008
+_NEEDS_A_TOKEN = """<!doctype html><html lang="en"><meta name="color-scheme" content="light dark">
+<title>A token is needed</title><h1>This viewer needs its token</h1>
+<p>Open the link that <code>ep logs</code> printed. A random token is new each time that it starts."""
 
 
 def is_loopback(name: str) -> bool:
@@ -88,6 +91,8 @@ class Guard:
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if is_right(bearer) or is_right(request.cookies.get(cookie, "")):
             return None
+        if "text/html" in request.headers.get("accept", ""):
+            return HTMLResponse(_NEEDS_A_TOKEN, 401)
         return _refuse(401, "Open the link that `ep logs` printed, or send `Authorization: Bearer TOKEN`.")
 
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from eval_protocol._contrast import MOST_RUNS, Standings, standings
 from eval_protocol.dataset_logger import export_rows, export_run, queries
 from eval_protocol.dataset_logger.queries import PivotQuery, Reader, Selection
 from eval_protocol.models import EvaluationRow, Experiment, Model
@@ -52,7 +53,11 @@ class _ExportQuery(Selection):
 def _selection(reader: Reader, query: Selection) -> Selection:
     """Only the filters of a query, with its run's whole id."""
     run = query.run and queries.find_run(reader, query.run).experiment_id
-    return Selection(**{**query.model_dump(include=set(Selection.model_fields)), "run": run or None})
+    selection = Selection(**{**query.model_dump(include=set(Selection.model_fields)), "run": run or None})
+    if selection.fields():
+        with reader.read() as db:
+            queries.check_fields(db, selection)
+    return selection
 
 
 def _json(answer: Model) -> Response:
@@ -150,6 +155,13 @@ def get_row(reader: _Reader, rollout_id: str) -> Response:
         return _json(queries.row_detail(db, rollout_id))
 
 
+@api.get("/text/{rollout_id:path}", response_model=shapes.RowText)
+def get_row_text(reader: _Reader, rollout_id: str) -> Response:
+    """A rollout's JSON as a string, since a browser that parses it reorders keys and rounds numbers."""
+    with reader.read() as db:
+        return _json(shapes.RowText(text=queries.row_detail(db, rollout_id).row.to_json()))
+
+
 @api.get("/tokens/{rollout_id:path}", response_model=shapes.Tokens)
 def get_tokens(reader: _Reader, rollout_id: str) -> Response:
     """The samples that a trainer gets from a rollout, with loss mask and logprobs."""
@@ -186,6 +198,17 @@ def list_pairs(
 ) -> Response:
     """The questions that two runs share, the largest change first."""
     return _json(_compare.page_of_pairs(reader, _compare.compare(reader, a, b), show, offset, limit))
+
+
+@api.get("/standings", response_model=Standings)
+def get_standings(
+    reader: _Reader, run: Annotated[list[str], Query(max_length=MOST_RUNS)], by: str | None = None
+) -> Response:
+    """Several runs on their shared questions, with cost and latency, split by a field if one is given."""
+    runs = [queries.find_run(reader, ref) for ref in run]
+    topics = [f"run:{found.experiment_id}" for found in runs]
+    with reader.read() as db:
+        return _json(reader.remember(db, ("standings", by, *topics), topics, lambda: standings(db, runs, by)))
 
 
 @api.get("/export", response_class=StreamingResponse)

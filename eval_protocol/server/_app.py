@@ -32,7 +32,7 @@ from eval_protocol.server._socket import Client
 BUILD = Path(__file__).with_name("static")
 DEFAULT_INIT_LIMIT = 1_000
 
-_VIEWS = re.compile(r"|table|pivot|compare(/.*)?|(runs|rows)/.+")
+_VIEWS = re.compile(r"|table|pivot|choose|compare(/.*)?|(runs|rows)/.+")
 _STATUSES = {NotFoundError: 404, InvalidArgumentError: 400, FailedPreconditionError: 409, DeadlineExceededError: 422}
 
 

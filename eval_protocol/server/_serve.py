@@ -10,13 +10,14 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import uvicorn
 
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.server._access import is_loopback
-from eval_protocol.server._address import DEFAULT_PORT, announced, running_viewer_url
+from eval_protocol.server._address import DEFAULT_PORT, announced, link_to, running_viewer_url
 from eval_protocol.server._app import DEFAULT_INIT_LIMIT, create_app
 from eval_protocol.server._feed import log
 
@@ -31,11 +32,12 @@ def serve_logs(
     host: str = "127.0.0.1",
     db_path: str | os.PathLike[str] | None = None,
     token: str | None = None,
+    run: str | None = None,
 ) -> None:
     """Serve the viewer until the process is interrupted.
 
     The port is 8000 unless one is given, and 0 picks a free one. A `host` other than loopback needs a token: `token`,
-    else EP_LOGS_TOKEN, else a random one. The link that is printed holds it.
+    else EP_LOGS_TOKEN, else a random one. The link that is printed holds it, and leads to `run`.
     """
     path = Path(db_path or default_db_path()).expanduser().resolve()
     token, init_limit = token_for(host, token), _init_limit()
@@ -47,8 +49,8 @@ def serve_logs(
 
         @contextmanager
         def while_serving() -> Iterator[None]:
-            with announced(path, url):
-                link = f"{url}/?token={token}" if token else url
+            with announced(path, url, token):
+                link = link_to(url, f"/runs/{quote(run, safe='')}" if run else "", token)
                 print(f"Viewer: {link}\nStore:  {path}\nPress Ctrl+C to stop.", flush=True)
                 log.debug("New clients start with the newest %d rows; EP_LOGS_INIT_LIMIT sets that", init_limit)
                 yield

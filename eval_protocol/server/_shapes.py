@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from eval_protocol._contrast import Rewording
 from eval_protocol.dataset_logger.queries import Group
 from eval_protocol.models import Experiment, Model
 
@@ -20,16 +21,21 @@ class Count(Model):
     count: int
 
 
+class RowText(Model):
+    text: str
+
+
 class Token(Model):
     id: int
     text: str | None
     sampled: bool
-    """The loss mask."""
     logprob: float | None
 
 
 class Tokens(Model):
     samples: list[list[Token]]
+    in_loss: int | None = None
+    """How many of the sampled tokens the trainer learned from. None when no trainer has said."""
     note: str | None = None
     """Why there are no samples, or no text for their ids."""
 
@@ -51,6 +57,12 @@ class Comparison(Model):
     questions: int
     improved: int
     regressed: int
+    broke: int
+    """Questions that A scored, and that failed in B."""
+    mended: int
+    """Questions that B scored, and that failed in A."""
+    wordings: list[Rewording]
+    """How their prompts, and their long settings, differ."""
     changes: list[str]
     """How the two runs were set up differently."""
     warnings: list[str]

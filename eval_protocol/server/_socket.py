@@ -15,6 +15,8 @@ from eval_protocol.server._feed import log
 
 _ROWS_PER_READ = 200
 _CHARACTERS_PER_READ = 1_000_000
+_CHARACTERS_AT_FIRST = 8_000_000
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 4
 _SECONDS_BETWEEN_NOTICES = 0.05
 _INVALID_MESSAGE, _INTERNAL_ERROR, _RESTART = 1007, 1011, 1012
 
@@ -41,7 +43,7 @@ class Client:
         await self._converse(self._stream_rows(cursor, init_limit), self._ignore_input())
 
     async def send_notices(self) -> None:
-        await self._converse(self._stream_notices(), self._take_subscriptions())
+        await self._converse(self._stream_notices(), self._take_subscriptions(), self._show_life())
 
     async def _converse(self, *halves: Coroutine[Any, Any, None]) -> None:
         await self._socket.accept()
@@ -84,10 +86,16 @@ class Client:
     async def _initialize(self, limit: int) -> int:
         def read() -> tuple[int, str]:
             with self._reader.read() as db:
-                keys = newest_keys(db, limit)
-                logs, now = ",".join(read_rows(db, [key])[0].to_json() for key in keys), last_change(db)
-            log.debug("%s starts with the newest %d rows (limit %d), at change %d", self._name, len(keys), limit, now)
-            return now, f'{{"type":"initialize_logs","cursor":{now},"logs":[{logs}]}}'
+                logs, size, now = [], 0, last_change(db)
+                keys = newest_keys(db, limit + 1)
+                for key in keys[:limit]:
+                    text = read_rows(db, [key])[0].to_json()
+                    if (size := size + len(text)) > _CHARACTERS_AT_FIRST:
+                        break
+                    logs.append(text)
+            log.debug("%s starts with the newest %d rows (limit %d), at change %d", self._name, len(logs), limit, now)
+            more = json.dumps(len(logs) < len(keys))
+            return now, f'{{"type":"initialize_logs","cursor":{now},"more":{more},"logs":[{",".join(logs)}]}}'
 
         cursor, message = await asyncio.to_thread(read)
         await self._socket.send_text(message)
@@ -108,6 +116,12 @@ class Client:
                 if size > _CHARACTERS_PER_READ:
                     break
         return cursor, messages
+
+    async def _show_life(self) -> None:
+        """A page cannot see pings, and a frozen server's socket stays open."""
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_SIGNS_OF_LIFE)
+            await self._socket.send_text(json.dumps({"type": "alive"}))
 
     async def _take_subscriptions(self) -> None:
         while (message := await self._socket.receive())["type"] != "websocket.disconnect":

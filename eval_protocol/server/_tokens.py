@@ -17,7 +17,7 @@ def token_view(row: EvaluationRow) -> Tokens:
     try:
         samples = row_to_samples(row)
     except ValueError as refusal:
-        return Tokens(samples=[], note=str(refusal))
+        return Tokens(samples=[], in_loss=_in_loss(row), note=str(refusal))
     model = str(row.input_metadata.completion_params.get("model") or "")
     try:
         tokenizer, note = _load(_find(model)), None
@@ -26,7 +26,14 @@ def token_view(row: EvaluationRow) -> Tokens:
     except LookupError:
         where = "as a folder or in the Hugging Face cache"
         tokenizer, note = None, f"These are token ids, since the tokenizer of {model!r} is not on this machine {where}."
-    return Tokens(samples=[_tokens(sample, tokenizer) for sample in samples], note=note)
+    return Tokens(samples=[_tokens(sample, tokenizer) for sample in samples], in_loss=_in_loss(row), note=note)
+
+
+def _in_loss(row: EvaluationRow) -> int | None:
+    if (training := row.execution_metadata.training) is None:
+        return None
+    # Rows from before the count was kept were masked all the same.
+    return training.tokens_in_loss if row.get_outcome() in ("scored", "running") else 0
 
 
 def _find(model: str) -> str:

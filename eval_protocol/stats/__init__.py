@@ -8,6 +8,7 @@ from eval_protocol.stats._corrected import Corrected, corrected_score
 from eval_protocol.stats._difference import Difference, paired_difference
 from eval_protocol.stats._estimate import Estimate, bootstrap_mean, estimate
 from eval_protocol.stats._moments import deviation as deviation, mean_of as mean_of
+from eval_protocol.stats._multiple import holm as holm
 from eval_protocol.stats._pass_rates import pass_all_k, pass_at_k
 
 __all__ = [

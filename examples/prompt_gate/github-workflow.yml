@@ -22,6 +22,15 @@ jobs:
       - name: Show the report on the run's page
         if: ${{ !cancelled() }}
         run: cat report.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Write the transcripts as one page
+        if: ${{ !cancelled() }}
+        run: ep report --db rollouts.db -o report.html
+      - name: Attach it
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: report.html
       - name: Keep the rows, for `ep logs --db rollouts.db`
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4

@@ -149,7 +149,7 @@ def test_a_failed_gate_is_a_few_lines_and_a_table(project, model_server):
             "  0  *What is 1+1? -> *[[]red[]]1 (expected 2)",
             "eval * model * score [[]95%[]] * scored * truncated * tokens * time * verdict",
             "test_sums  openai/scripted  0.143 [[]0.0*[]] * 7/8 * 0 * 63 * failed",
-            "View: *http://127.0.0.1:8000/runs/*",
+            "View: run `ep logs *`, then open the link that it prints.",
         ]
     )
     assert not any(word in result.stdout.str() for word in ("Traceback", "eval_protocol/", "\x1b"))

@@ -66,6 +66,20 @@ def add_run(store, experiment_id, scores, **fields):
     return finish_run(store, run, rows)
 
 
+def add_priced_run(store, experiment_id, scores, dollars=0.001):
+    """Question n takes n + 1 seconds, and is judged at half the policy's cost."""
+    run = start_run(store, experiment_id, model=f"openai/{experiment_id}")
+    usage, cost = {"total_tokens": 100}, {"total_cost_dollar": dollars}
+    judged = {"role": "judge", "reply": {"role": "assistant"}, "cost": {"total_cost_dollar": (dollars or 0) / 2}}
+    rows = [
+        make_row(run, i, score, usage=usage, cost_metrics=cost, rollout_duration_seconds=i + 1, calls=[judged])
+        for i, score in enumerate(scores)
+    ]
+    for index, row in enumerate(rows):
+        row.input_metadata.dataset_info = {"topic": "odd" if index % 2 else "even"}
+    return finish_run(store, run, rows)
+
+
 class Viewer:
     """`ep logs`, on a free port. Its error output goes to a file beside the store."""
 

@@ -58,6 +58,12 @@ def rows(store):
         ((f"{INFO}['a.b']", "==", "007"), [0]),
         (("$.messages[0].content", "==", "Question 2?"), [2]),
         (("$.messages[-1].role", "==", "assistant"), [0, 1, 2, 3]),
+        (("score", "<", "1 "), [1, 2]),
+        (("outcome", "==", "Invalid"), [3]),
+        (("dataset_info.topic", "==", "Algebra"), [0]),
+        (("dataset_info.topic", "==", ""), [3]),
+        (("dataset_info.level", "===", "10"), []),
+        (("reason", "contains", "marked invalid"), [3]),
         (("$.eval_metadata.passed", "==", "true"), [0, 1, 2, 3]),
     ],
 )
@@ -89,11 +95,18 @@ def test_the_links_of_eval_protocol_0_3_select_an_invocation_in_dataset_order(ro
         ("[{", "Invalid JSON"),
         (config(("scor", "==", 1)), "There is no field 'scor'"),
         (config(("$.a[", "==", 1)), "There is no field"),
+        (config(("score", "<", "0,9")), "needs a number such as 0.9, and '0,9'"),
+        (config(("dataset_info.level", "<", "0,9")), "needs a number"),
+        (config(("score", "==", "")), "needs a number"),
+        (config(("answer", "contains", "")), "needs a value"),
+        (config(("metrics.precis", "!=", 1)), "Did you mean 'metrics.précis'?"),
+        (config(("dataset_info.topik", "==", 1)), "No row has 'dataset_info.topik'"),
+        (config(("outcome", "==", "failed")), "Use one of: running, scored"),
         (config(("score", "~", 1)), "'contains'"),
         (config(("score", "between", 1)), "needs a value and a value2"),
     ],
 )
-def test_a_bad_filter_says_what_is_wrong(client, text, said):
+def test_a_bad_filter_says_what_is_wrong(rows, client, text, said):
     response = client.get("/api/rows", params={"filterConfig": text})
     assert response.status_code == 400
     assert said in response.json()["detail"]
@@ -108,12 +121,52 @@ def test_every_offered_field_can_be_pivoted_by(rows, get):
         assert field in COLUMNS or any(cell["row"] != [None] for cell in cells), field
 
 
+def test_filters_and_pivots_see_a_text_past_its_preview(store, get):
+    run, start = start_run(store), "word " * 60
+    rows = [
+        make_row(run, i, question=start + end, answer=start + end, reason=start + end) for i, end in enumerate("XY")
+    ]
+    rows[0].ground_truth = start + "X"
+    finish_run(store, run, [*rows, make_row(run, 2, start + "HTTP 500")])
+    for field in ("question", "answer", "expected", "reason"):
+        assert get("count", filterConfig=config((field, "contains", "word X")))["count"] == 1
+        assert get("count", filterConfig=config((field, "!contains", "word X")))["count"] == 2
+    assert get("count", filterConfig=config(("reason", "contains", "HTTP 500")))["count"] == 1
+    assert len(get("pivot", rows="answer")["cells"]) == 3
+
+
+def test_a_list_and_a_field_that_appears_late_are_offered(store, get):
+    run = start_run(store)
+    rows = [make_row(run, index) for index in range(130)]
+    rows[64].input_metadata.dataset_info = {"tags": ["a", "b"]}
+    rows[65].evaluation_result.metrics = {"rare": MetricResult(score=1, reason="")}
+    finish_run(store, run, rows)
+    for fields in (get("fields"), get("fields", run="run")):
+        assert {f"{INFO}.tags", "metrics.rare"} <= set(fields)
+
+
+def test_a_pivot_says_when_a_cell_mixes_training_with_an_eval(store, get):
+    add_run(store, "eval", [1, 1])
+    run = start_run(store, "training", kind="training")
+    finish_run(store, run, [make_row(run, 0, 0, training={"step": 1, "group_id": "g"})])
+    assert [(cell["training"], cell["rollouts"]) for cell in get("pivot", rows="model")["cells"]] == [(1, 3)]
+    assert any(warning.startswith("B is a training run") for warning in get("compare/eval/training")["warnings"])
+
+
 def test_a_pivot_clusters_by_question_and_counts_no_failure_as_zero(store, get):
     add_run(store, "a", [[1, 1], [0, "failed"], [1, 0]], model="m1")
     add_run(store, "b", [["failed", "failed"]], model="m2")
     first, second = get("pivot", rows="name", columns="model", value="$.evaluation_result.score")["cells"]
     found = stats.estimate([[1, 1], [0], [1, 0]])
-    figures = {"value": 0.5, "ci_low": found.ci_low, "ci_high": found.ci_high, "counted": 5, "rollouts": 6}
+    figures = {
+        "value": 0.5,
+        "ci_low": found.ci_low,
+        "ci_high": found.ci_high,
+        "counted": 5,
+        "rollouts": 6,
+        "training": 0,
+    }
+    del first["filters"]
     assert first == {"row": ["test_math"], "column": "m1", **figures}
     assert (second["value"], second["counted"], second["rollouts"]) == (None, 0, 2)
 
@@ -162,7 +215,7 @@ def test_any_query_gets_a_result_or_a_clear_refusal(rows, client, query):
         (config(*[("score", "==", 1)] * 51), 400),
         (config(("$" + ".a" * 400, "==", 1)), 400),
         (config(("score", "<", 10**400)), 200),
-        (json.dumps(json.loads(config(*[("$.a", "<", 1)] * 20)) * 20), 200),
+        (json.dumps(json.loads(config(*[(f"{INFO}.level", "<", 1)] * 20)) * 20), 200),
     ],
     ids=["deep", "many", "long path", "huge number", "large"],
 )

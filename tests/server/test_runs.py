@@ -13,9 +13,9 @@ from tests.server.support import add_run, finish_run, make_row, start_run, write
 
 
 def test_runs_are_listed_newest_first_by_page_name_and_words(store, get):
-    add_run(store, "one", [1])
+    add_run(store, "one", [1], passed=True)
     add_run(store, "two", [1], name="test_other", model="hf/Large")
-    add_run(store, "three", [1])
+    add_run(store, "three", [1], passed=False)
 
     def listed(**params):
         page = get("runs", **params)
@@ -24,6 +24,7 @@ def test_runs_are_listed_newest_first_by_page_name_and_words(store, get):
     assert listed(limit=2) == (["three", "two"], True)
     assert listed(offset=2) == (["one"], False)
     assert listed(name="test_math") == (["three", "one"], False)
+    assert (listed(q="failed")[0], listed(q="passed")[0]) == (["three"], ["one"])
     assert listed(q="LARGE other") == (["two"], False)
     assert get("evals") == [{"name": "test_math", "runs": 2}, {"name": "test_other", "runs": 1}]
 
@@ -72,6 +73,8 @@ def test_causes_that_differ_only_in_a_request_id_are_one_cause(store, get):
     add_run(store, "run", ["HTTP 500 (req_11111111)", "HTTP 500 (req_22222222)", "HTTP 429", 1])
     causes = get("runs/run/breakdown")["causes"]
     assert [(cause["cause"][:8], cause["count"]) for cause in causes] == [("HTTP 500", 2), ("HTTP 429", 1)]
+    assert causes[0]["wording"] == "HTTP 500 (…)"
+    assert store.get_experiment("run").summary.causes == {cause["wording"]: cause["count"] for cause in causes}
     assert get("count", run="run", cause=causes[0]["cause"]) == {"count": 2}
 
 
@@ -142,10 +145,10 @@ def test_a_comparison_has_the_figures_of_ep_compare(store, get):
     add_run(store, "a", [[1, 1], [1, 1], [0, 0], [1, 0], ["failed", "failed"]])
     add_run(store, "b", [[1, 0], [0, 0], [1, 1], [0, 1], [1, 1]])
     shown, expected = get("compare/a/b"), compare_experiments(store, "a", "b").model_dump()
-    figures = shown.keys() - {"a", "b", "changes", "warnings"}
+    figures = shown.keys() - {"a", "b", "changes", "warnings", "broke", "mended", "wordings"}
     assert {key: shown[key] for key in figures} == pytest.approx({key: expected[key] for key in figures})
     assert (shown["difference"], shown["questions"]) == (-0.125, 4)
-    assert shown["warnings"] == ["Questions that only one side scored are left out: 0 of A's and 1 of B's."]
+    assert shown["warnings"] == ["A failed on 1 question that B scored, which the figures leave out."]
 
     def pairs(show):
         return [(p["row_id"], p["a"]["mean"], p["b"]["mean"]) for p in get("compare/a/b/pairs", show=show)["pairs"]]

@@ -19,6 +19,7 @@ from eval_protocol.rollouts import (
     SingleTurnRolloutProcessor,
 )
 from eval_protocol.runner import run_evaluation
+from eval_protocol.server._tokens import token_view
 from eval_protocol.tokens import Sample
 from eval_protocol.training import prepare_training
 from eval_protocol.training._trl._rollout_function import check_batch
@@ -304,3 +305,25 @@ def test_the_check_also_covers_order_length_and_unscored_rows():
         check_batch([masked] * 2, rows, ids, 1)
     with pytest.raises(InternalError, match="no score, and a mask"):
         check_batch([masked, replace(masked, loss_mask=[1, 0])], rows, ids, 2)
+
+
+@pytest.mark.parametrize("mask_truncated", [False, True])
+def test_a_row_says_how_many_of_its_tokens_are_in_trls_own_mask(trainer_for, script_replies, mask_truncated):
+    script_replies(lambda prompt: "left up down left up down" if "red" in prompt else "left")
+    scored = itertools.count()
+    function = evaluation_test(input_messages=asks("red", "blue"))(lambda row: 1 / (next(scored) % 8))
+    trainer = trainer_for(
+        prepare_training(function), max_steps=1, max_completion_length=4, mask_truncated_completions=mask_truncated
+    )
+    generate, masks = trainer._generate_and_score_completions, []
+
+    def watched(inputs):
+        batch = generate(inputs)
+        masks.extend((batch["completion_mask"] * batch["tool_mask"]).sum(dim=1).tolist())
+        return batch
+
+    trainer._generate_and_score_completions = watched
+    trainer.train()
+    rows = sorted(stored()[1], key=lambda row: (row.execution_metadata.row_index, row.execution_metadata.run_index))
+    assert [token_view(row).in_loss for row in rows] == masks
+    assert set(masks) == ({0, 2} if mask_truncated else {0, 2, 4})

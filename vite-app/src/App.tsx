@@ -3,6 +3,7 @@ import { Link, Route, Switch } from "wouter";
 import { usePathname } from "wouter/use-browser-location";
 import { Shell } from "./components/Shell";
 import { Boundary, Empty } from "./components/States";
+import { ChooseView } from "./views/ChooseView";
 import { CompareView } from "./views/CompareView";
 import { PivotView } from "./views/PivotView";
 import { RowView } from "./views/RowView";
@@ -37,6 +38,7 @@ export function App() {
           <Route path="/compare/:a?/:b?">
             <CompareView a={first || undefined} b={second} />
           </Route>
+          <Route path="/choose" component={ChooseView} />
           <Route path="/table" component={TableView} />
           <Route path="/pivot" component={PivotView} />
           <Route>

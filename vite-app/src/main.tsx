@@ -5,11 +5,7 @@ import { App } from "./App";
 import { queryClient } from "./api/client";
 import { startLiveUpdates } from "./api/live";
 import { applyTheme } from "./lib/theme";
-import "./styles/base.css";
-import "./styles/layout.css";
-import "./styles/controls.css";
-import "./styles/tables.css";
-import "./styles/transcript.css";
+import "./styles/index.css";
 
 applyTheme();
 startLiveUpdates();

@@ -19,6 +19,7 @@ _SCORING = (
     "_scoring_marks",
 )
 _LONGEST_LIST = 240
+_SHOWN = 60
 _PHRASES = ("dataset", "scoring function")
 
 
@@ -87,6 +88,8 @@ def _in_words(setting: str, parts: list[str | None], old: Mapping[str, str], new
         more = f" and {len(named) - 3} more" if named[3:] else ""
         return f"{subject} has changed" + (f" (in {', '.join(named[:3])}{more})" if named else "")
     before, now = old.get(setting, "unset"), new.get(setting, "unset")
-    if setting in _PHRASES or before.startswith(DIGEST) or now.startswith(DIGEST):
+    # Only the start of a long value is kept, and the change may come after it.
+    look_alike = before[:_SHOWN] == now[:_SHOWN]
+    if setting in _PHRASES or look_alike or before.startswith(DIGEST) or now.startswith(DIGEST):
         return f"{subject} has changed"
     return scrub(f"{setting} was {before} and is now {now}")  # The first release hid less.

@@ -6,22 +6,33 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from eval_protocol.dataset_logger._snapshot import bindable, valid_metrics
 from eval_protocol.models import EvaluationRow
 
 # Excel spills a cell of more than 32,767 UTF-16 units into the rows below.
 _CELL_UNITS = 32_000
+_MOST_FIELDS = 200
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
 def csv_lines(rows: Iterable[EvaluationRow], notes: Counter[str]) -> Iterator[str]:
+    """The first row's dataset fields get a column each. Those that only later rows have share one, as JSON."""
+    first = list(islice(rows := iter(rows), 1))
+    own, names = [*_record(EvaluationRow()), "other_fields"], list(_fields(first[0]) if first else ())[:_MOST_FIELDS]
     # Without the byte order mark, Excel takes UTF-8 for the local code page.
-    yield "\ufeff" + _line(_record(EvaluationRow()))
-    for row in rows:
-        yield _line(_cell(value, notes) for value in _record(row).values())
+    yield "\ufeff" + _line([*own, *(_cell(f"dataset_info.{name}" if name in own else name, notes) for name in names)])
+    for row in chain(first, rows):
+        others = _fields(row)
+        fields = [others.pop(name, None) for name in names]
+        yield _line(_cell(value, notes) for value in (*_record(row).values(), others or None, *fields))
+
+
+def _fields(row: EvaluationRow) -> dict[str, object]:
+    return {str(name): value for name, value in (row.input_metadata.dataset_info or {}).items()}
 
 
 def _record(row: EvaluationRow) -> dict[str, object]:
@@ -51,6 +62,7 @@ def _record(row: EvaluationRow) -> dict[str, object]:
         "experiment_id": execution.experiment_id,
         "rollout_id": execution.rollout_id,
         "created_at": row.created_at.isoformat(),
+        "system_prompt": row.get_system_message().text or None,
     }
 
 

@@ -2,14 +2,23 @@
 
 from eval_protocol.dataset_logger._reading import read_rows as read_rows
 from eval_protocol.dataset_logger._sql import Connection as Connection
+from eval_protocol.dataset_logger.queries._checks import check_fields as check_fields, known_fields as known_fields
 from eval_protocol.dataset_logger.queries._filters import Selection as Selection
 from eval_protocol.dataset_logger.queries._groups import (
     count_questions as count_questions,
+    first_keys as first_keys,
     groups_by_row_id as groups_by_row_id,
     page_of_questions as page_of_questions,
     page_of_step as page_of_step,
     scores_by_row_id as scores_by_row_id,
     training_steps as training_steps,
+    unscored_row_ids as unscored_row_ids,
+    worst_first as worst_first,
+)
+from eval_protocol.dataset_logger.queries._measures import (
+    Measure as Measure,
+    measures_by_row_id as measures_by_row_id,
+    values_by_row_id as values_by_row_id,
 )
 from eval_protocol.dataset_logger.queries._pivot import PivotQuery as PivotQuery, pivot as pivot
 from eval_protocol.dataset_logger.queries._reader import (
@@ -20,7 +29,6 @@ from eval_protocol.dataset_logger.queries._reader import (
 from eval_protocol.dataset_logger.queries._rows import (
     changed_keys as changed_keys,
     count_rows as count_rows,
-    known_fields as known_fields,
     newest_keys as newest_keys,
     page_of_rows as page_of_rows,
     row_detail as row_detail,

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from eval_protocol import stats
-from eval_protocol.dataset_logger._sql import Connection
+from eval_protocol.dataset_logger._sql import AMONG, Connection
 from eval_protocol.dataset_logger.queries._fields import COLUMNS
 from eval_protocol.dataset_logger.queries._reader import Reader
 from eval_protocol.dataset_logger.queries._rows import split_sort, summaries
@@ -52,6 +52,27 @@ def scores_by_row_id(db: Connection, run: str) -> dict[str, Sequence[float]]:
     query = """SELECT row_id, json_group_array(score) FROM rollouts
         WHERE experiment_id = ? AND score NOT NULL AND row_id NOT NULL GROUP BY row_id ORDER BY min(id)"""
     return {row_id: parse_scores(scores) for row_id, scores in db.execute(query, (run,))}
+
+
+def unscored_row_ids(db: Connection, run: str) -> set[str]:
+    """The questions with a rollout that ended without a score."""
+    query = """SELECT row_id FROM rollouts
+        WHERE experiment_id = ? AND outcome != 'scored' AND outcome != 'running' AND row_id NOT NULL"""
+    return {row_id for (row_id,) in db.execute(query, (run,))}
+
+
+def first_keys(db: Connection, run: str, row_ids: Sequence[str]) -> dict[str, int]:
+    """One scored rollout for each of these questions."""
+    query = (
+        f"SELECT row_id, min(id) FROM rollouts WHERE experiment_id = ? AND score NOT NULL AND row_id {AMONG} GROUP BY 1"
+    )
+    return dict(db.execute(query, (run, json.dumps(row_ids))))
+
+
+def worst_first(db: Connection, run: str) -> list[tuple[str, float | None]]:
+    """Each rollout's id and score: the unscored, then from the lowest score up."""
+    query = "SELECT rollout_id, score FROM rollouts WHERE experiment_id = ? ORDER BY score, row_index, run_index"
+    return db.execute(query, (run,)).fetchall()
 
 
 def _question_key(db: Connection, run: str) -> str:

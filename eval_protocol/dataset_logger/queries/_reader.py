@@ -1,5 +1,6 @@
 """Reading the store for many clients at once, with bounded time and memory."""
 
+import math
 import queue
 import sqlite3
 import threading
@@ -13,6 +14,7 @@ from typing import Any, TypeVar, cast
 from eval_protocol.dataset_logger._database import Handle
 from eval_protocol.dataset_logger._sql import Connection
 from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore
+from eval_protocol.dataset_logger.queries._functions import add_functions
 from eval_protocol.exceptions import DeadlineExceededError
 
 _T = TypeVar("_T")
@@ -27,12 +29,6 @@ _CHANGES = {
     "experiments": "SELECT 1 FROM experiments WHERE change > :cursor",
     "deletions": "SELECT 1 FROM deletions WHERE change > :cursor",
 }
-
-
-def _prepare(db: Connection, cause_kind: Callable[[str], str]) -> None:
-    # JSON may spell half a surrogate pair, which SQLite extracts as bytes that are not UTF-8.
-    db.text_factory = lambda raw: raw.decode(errors="replace")
-    db.create_function("cause_kind", 1, lambda cause: cause and cause_kind(cause), deterministic=True)
 
 
 def last_change(db: Connection) -> int:
@@ -59,8 +55,9 @@ def has_changed(db: Connection, topic: str, cursor: int) -> bool:
 
 
 class Reader:
-    def __init__(self, db_path: Path, cause_kind: Callable[[str], str]) -> None:
-        """`cause_kind` gives what causes that are counted together have in common."""
+    def __init__(self, db_path: Path, cause_kind: Callable[[str], str], *, patient: bool = False) -> None:
+        """`cause_kind` gives what causes that are counted together have in common. `patient` lifts the time limit."""
+        self._patient = patient
         self.db_path = db_path
         self.cause_kind = cause_kind
         self.store = SqliteEvaluationRowStore(db_path)
@@ -81,14 +78,14 @@ class Reader:
         try:
             with handle.transaction() as db, self._time_limit(db):
                 if db.text_factory is str:
-                    _prepare(db, self.cause_kind)
+                    add_functions(db, self.cause_kind)
                 yield db
         finally:
             self._free.put(handle)
 
     @contextmanager
     def _time_limit(self, db: Connection) -> Iterator[None]:
-        deadline = time.monotonic() + QUERY_SECONDS
+        deadline = math.inf if self._patient else time.monotonic() + QUERY_SECONDS
         db.set_progress_handler(lambda: self._closing or time.monotonic() > deadline, _STEPS_PER_CLOCK_CHECK)
         try:
             yield

@@ -7,19 +7,24 @@ from typing import NamedTuple
 
 from eval_protocol.dataset_logger._reading import read_rows
 from eval_protocol.dataset_logger._search import search_query
+from eval_protocol.dataset_logger._snapshot import whole_text
 from eval_protocol.dataset_logger._sql import Connection
-from eval_protocol.dataset_logger.queries._fields import COLUMNS, Bindings, field_sql, offered_fields
+from eval_protocol.dataset_logger.queries._fields import COLUMNS, Bindings, sort_sql
 from eval_protocol.dataset_logger.queries._filters import Selection
 from eval_protocol.dataset_logger.queries._reader import Reader
 from eval_protocol.dataset_logger.queries._shapes import RowDetail, RowPage, RowSummary
 from eval_protocol.exceptions import InvalidArgumentError, NotFoundError
-from eval_protocol.models import EvaluationRow
+from eval_protocol.models import EvaluationRow, TerminationReason
 
 MOST_MATCHES_SORTED = 2_000
 """A search that finds more is listed in the order in which rows began, since sorting it would take a while."""
 _MOST_SIBLINGS = 64
-_ROWS_SAMPLED_FOR_FIELDS = 60
-_MOST_FIELDS = 300
+_LIMITS = {
+    TerminationReason.MAX_STEPS: "the limit on steps",
+    TerminationReason.CONTEXT_LIMIT: "the model's context window",
+    TerminationReason.TOKEN_LIMIT: "max_episode_tokens",
+    TerminationReason.TIME_LIMIT: "max_episode_seconds",
+}
 
 _SUMMARY = ", ".join(COLUMNS[name] for name in RowSummary.model_fields)
 
@@ -74,7 +79,7 @@ def _order(db: Connection, selection: Selection, found: Matches, sort: str | Non
     field, way = split_sort(sort or "index")
     if field == "index":
         return f"r.experiment_id {way}, r.row_index {way}, r.run_index {way}, r.id {way}"
-    return f"{field_sql(field, found.values)} {way} NULLS LAST, r.id {way}"
+    return f"{sort_sql(field, found.values)} {way} NULLS LAST, r.id {way}"
 
 
 def row_keys(db: Connection, selection: Selection, sort: str | None, offset: int = 0, limit: int = -1) -> Sequence[int]:
@@ -131,23 +136,19 @@ def row_detail(db: Connection, rollout_id: str) -> RowDetail:
     start = keys.index(key) // _MOST_SIBLINGS * _MOST_SIBLINGS
     siblings = summaries(db, keys[start : start + _MOST_SIBLINGS])
     # Here there is room for all of it.
-    summary.cause = row.get_unscored_cause()
+    summary.cause, summary.expected = row.get_unscored_cause(), whole_text(row, "expected")
     has_tokens = bool(row.execution_metadata.tokens or row.execution_metadata.token_error)
     row.execution_metadata.tokens = None
-    return RowDetail(summary=summary, row=row, siblings=siblings, has_tokens=has_tokens)
+    for call in row.execution_metadata.calls or ():
+        call.tokens = None
+    return RowDetail(summary=summary, row=row, siblings=siblings, has_tokens=has_tokens, limit=_limit(row))
 
 
-def known_fields(db: Connection, selection: Selection) -> list[str]:
-    """The columns, and the fields of some of these rows. With no run named, each recent run gives one."""
-    keys = list(row_keys(db, selection, None, 0, _ROWS_SAMPLED_FOR_FIELDS))
-    if not selection.names_runs():
-        query = """SELECT (SELECT id FROM rollouts WHERE experiment_id = e.experiment_id ORDER BY score DESC LIMIT 1)
-            FROM experiments e ORDER BY created_at DESC LIMIT ?"""
-        keys += [key for (key,) in db.execute(query, (_ROWS_SAMPLED_FOR_FIELDS,)) if key is not None]
-    fields: set[str] = set()
-    query = "SELECT json_remove(data, '$.messages', '$.execution_metadata.tokens') FROM rollout_data WHERE id = ?"
-    for key in keys:
-        fields.update(offered_fields(json.loads(db.value(query, key))))
-    # Metrics and the dataset's own fields are what people look for, so they come first.
-    ranked = sorted(fields, key=lambda field: (field[0] == "$", not field.startswith("$.input_metadata"), field))
-    return [*COLUMNS, *ranked[:_MOST_FIELDS]]
+def _limit(row: EvaluationRow) -> str | None:
+    if not row.is_truncated():
+        return None
+    reason, params = row.rollout_status.get_termination_reason(), row.input_metadata.completion_params
+    if reason in _LIMITS:
+        return _LIMITS[reason]
+    named = next((name for name in ("max_completion_tokens", "max_tokens") if params.get(name)), None)
+    return f"{named} = {params[named]}" if named else "the limit on a reply's tokens"

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
+from eval_protocol._words import VARIES, common_wording
+from eval_protocol.dataset_logger._snapshot import PREVIEW_CHARS
 from eval_protocol.dataset_logger._sql import Connection
 from eval_protocol.dataset_logger.queries._reader import Reader
 from eval_protocol.dataset_logger.queries._shapes import Bin, Breakdown, Cause, EvalName, Progress, RunPage
@@ -12,6 +14,10 @@ from eval_protocol.models import Experiment
 _MOST_EXACT_BINS = 12
 _ABOUT_BINS = 10
 _MOST_CAUSES = 50
+_MOST_WORDINGS = 1_000
+_SEARCHED = """lower(printf('%s %s %s %s %s %s %s', name, model, experiment_id, kind, status,
+    CASE json_extract(data, '$.passed') WHEN 1 THEN 'passed' WHEN 0 THEN 'failed' END,
+    json_extract(data, '$.case_id', '$.fingerprint.variant', '$.fingerprint._dataset')))"""
 _UNFINISHED = """(SELECT max(outcome) FROM rollouts r WHERE r.experiment_id = e.experiment_id
     AND outcome != 'scored' AND outcome IN ('running', 'aborted'))"""
 
@@ -25,8 +31,7 @@ def _records(db: Connection, clause: str, *values: object) -> list[Experiment]:
 
 def page_of_runs(db: Connection, name: str | None, text: str, offset: int, limit: int) -> RunPage:
     words = text.lower().split()
-    searched = "lower(printf('%s %s %s %s %s', name, model, experiment_id, kind, status))"
-    where = " AND ".join(["name = coalesce(?, name)", *[f"instr({searched}, ?)"] * len(words)])
+    where = " AND ".join(["name = coalesce(?, name)", *[f"instr({_SEARCHED}, ?)"] * len(words)])
     clause = f"WHERE {where} ORDER BY created_at DESC, rowid DESC LIMIT ? OFFSET ?"
     runs = _records(db, clause, name, *words, limit + 1, offset)
     return RunPage(runs=runs[:limit], more=len(runs) > limit)
@@ -56,11 +61,18 @@ def breakdown(db: Connection, run: str, cause_kind: Callable[[str], str]) -> Bre
     query = """SELECT cause, count(*) FROM rollouts
         WHERE experiment_id = ? AND outcome != 'scored' AND cause IS NOT NULL GROUP BY outcome, cause"""
     counts: Counter[str] = Counter()
-    examples: dict[str, str] = {}
+    examples: dict[str, list[str]] = {}
     for cause, count in db.execute(query, (run,)):
-        counts[examples.setdefault(cause_kind(cause), cause)] += count
-    causes = [Cause(cause=cause, count=count) for cause, count in counts.most_common(_MOST_CAUSES)]
-    return Breakdown(bins=_histogram(db, run), causes=causes)
+        counts[kind := cause_kind(cause)] += count
+        if len(examples.setdefault(kind, [])) < _MOST_WORDINGS:
+            examples[kind].append(cause)
+    causes = [_cause(examples[kind], count) for kind, count in counts.most_common(_MOST_CAUSES)]
+    return Breakdown(bins=_histogram(db, run), causes=causes, unlisted_causes=len(counts) - len(causes))
+
+
+def _cause(examples: list[str], count: int) -> Cause:
+    is_cut = len(examples[0]) >= PREVIEW_CHARS
+    return Cause(cause=examples[0], wording=common_wording(examples) + VARIES * is_cut, count=count)
 
 
 def _histogram(db: Connection, run: str) -> list[Bin]:

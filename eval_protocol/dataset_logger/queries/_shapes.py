@@ -1,5 +1,8 @@
 """What the queries answer with. The page's TypeScript types are generated from these."""
 
+from typing import Any
+
+from eval_protocol.dataset_logger.queries._filters import Filter
 from eval_protocol.models import EvaluationRow, Experiment, Model, Outcome, Summary
 
 Scalar = str | int | float | None
@@ -32,12 +35,16 @@ class Bin(Model):
 
 class Cause(Model):
     cause: str
+    """One of them, by which all are selected."""
+    wording: str
+    """What they have in common, with an ellipsis where they differ."""
     count: int
 
 
 class Breakdown(Model):
     bins: list[Bin]
     causes: list[Cause]
+    unlisted_causes: int
 
 
 class RowSummary(Model):
@@ -90,6 +97,12 @@ class RowDetail(Model):
     """Without `execution_metadata.tokens`."""
     siblings: list[RowSummary]
     has_tokens: bool
+    limit: str | None
+    """The limit that truncated it."""
+
+    def to_json(self, *, exclude: Any = None) -> str:
+        """Written alone, a row's calls point at its messages and do not repeat them."""
+        return f'{super().to_json(exclude={"row"})[:-1]},"row":{self.row.to_json(exclude=exclude)}}}'
 
 
 class Step(Model):
@@ -113,6 +126,10 @@ class Cell(Model):
     counted: int
     """The rollouts that have a value."""
     rollouts: int
+    training: int
+    """How many of the rollouts are from training."""
+    filters: list[Filter]
+    """With the query's own, they select exactly this cell's rollouts."""
 
 
 class Pivot(Model):

@@ -9,7 +9,17 @@ from eval_protocol.exceptions import ConfigurationError, InternalError
 from eval_protocol.models import CompletionParams, EvaluationRow, digest
 from eval_protocol.policies import TurnOptions
 from eval_protocol.tokens import Sample, turns_to_samples
-from eval_protocol.training._batches import Batch, Chat, Episode, Generation, Player, PromptImages, Task, TrainingPolicy
+from eval_protocol.training._batches import (
+    Batch,
+    Chat,
+    Episode,
+    Generation,
+    Player,
+    PromptImages,
+    Task,
+    TrainingPolicy,
+    gather,
+)
 from eval_protocol.training._trl._options import training_params, turn_options
 from eval_protocol.training._trl._run import TrainingRun
 from eval_protocol.training._trl._trainer import (
@@ -18,6 +28,7 @@ from eval_protocol.training._trl._trainer import (
     group_size,
     model_name,
     tokenizer_and_processor,
+    tokens_in_loss,
 )
 
 GenerationFactory = Callable[[Any], Generation]
@@ -71,6 +82,7 @@ class RolloutFunction:
         ]
         played = [job.row.execution_metadata.rollout_id for job in batch.jobs]
         check_batch(samples, rows, played, trainer.args.max_completion_length)
+        _note_loss(batch.rows, [tokens_in_loss(trainer, sample) for sample in samples])
         return {
             "prompt_ids": [sample.prompt_ids for sample in samples],
             "completion_ids": [sample.completion_ids for sample in samples],
@@ -153,6 +165,13 @@ class _Sampling:
         end = self.generation.end_ids[:1]
         prompt = PromptImages.of(self._chat, task.with_images, None).prompt_ids if task.with_images else list(end)
         return Sample(prompt, end, [0.0], [0])
+
+
+def _note_loss(rows: Sequence[EvaluationRow], own_counts: list[int]) -> None:
+    """The rows are stored again when their advantages are known."""
+    for row, count in zip(rows, (count for counts in gather(own_counts) for count in counts), strict=True):
+        if row.execution_metadata.training:
+            row.execution_metadata.training.tokens_in_loss = count
 
 
 def check_batch(

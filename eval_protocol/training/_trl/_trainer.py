@@ -12,6 +12,7 @@ from typing import Any
 from eval_protocol._optional import require
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.policies import keep_kernels_offline
+from eval_protocol.tokens import Sample
 
 _OLDEST = (0, 29, 1)
 
@@ -56,6 +57,14 @@ def next_advantages(trainer: Any) -> Sequence[float]:
     log: deque[float] = trainer._logs["advantages"]
     log.clear()
     return log
+
+
+def tokens_in_loss(trainer: Any, sample: Sample) -> int:
+    """What is left of a sample's mask once TRL has dropped a completion that it takes for cut off."""
+    tokenizer = tokenizer_and_processor(trainer)[0]
+    endings = [*(getattr(trainer, "eos_token_ids", None) or [tokenizer.eos_token_id]), tokenizer.pad_token_id]
+    dropped = trainer.args.mask_truncated_completions and sample.completion_ids[-1] not in endings
+    return sum(sample.loss_mask) if trainer.model.training and not dropped else 0
 
 
 @functools.cache

@@ -19,16 +19,27 @@ export const queryClient = new QueryClient({
   defaultOptions: { queries: { retry: false, refetchOnWindowFocus: false, networkMode: "always", gcTime: 30_000 } },
 });
 
-async function get<T>(url: string, signal: AbortSignal): Promise<T> {
+let answer = async (url: string, signal: AbortSignal): Promise<unknown> => {
   const response = await fetch(url, { signal });
   if (response.ok) return response.json();
   const body = await response.json().catch(() => null);
   throw new ApiError(body?.detail ?? `The server answered ${response.status}.`, response.status);
+};
+
+/** A report has no server, and answers from its own file. */
+export function answerWith(source: typeof answer) {
+  answer = source;
 }
+
+export const IS_REPORT = import.meta.env.MODE === "report";
 
 export function apiQuery<T>(topics: Topics, path: string, params: Params = {}) {
   const url = withParams(`/api/${path}`, params);
-  return queryOptions({ queryKey: [url], queryFn: ({ signal }) => get<T>(url, signal), meta: { topics } });
+  return queryOptions({
+    queryKey: [url],
+    queryFn: ({ signal }) => answer(url, signal) as Promise<T>,
+    meta: { topics },
+  });
 }
 
 /** The answer of an endpoint, kept up to date for as long as the component is shown. */

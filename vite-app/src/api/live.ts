@@ -7,9 +7,11 @@ import { useSyncExternalStore } from "react";
 import { queryClient, type Topics } from "./client";
 import { Pacer } from "./pacer";
 
-export type Connection = "connecting" | "live" | "lost";
+export type Connection = "connecting" | "live" | "lost" | "silent" | "locked";
 
 const RECONNECT_MS = 1000;
+/** The server gives a sign of life every four seconds. */
+const SILENCE_MS = 10_000;
 
 const pacer = new Pacer();
 const listeners = new Set<() => void>();
@@ -18,6 +20,7 @@ let socket: WebSocket | undefined;
 let cursor: number | undefined;
 let subscribed = "";
 let subscribing = false;
+let silence: ReturnType<typeof setTimeout> | undefined;
 
 const activeQueries = () => queryClient.getQueryCache().findAll({ type: "active" });
 const topicsOf = (query: Query) => (query.meta?.topics ?? []) as Topics;
@@ -43,8 +46,16 @@ function setConnection(next: Connection) {
   for (const listener of listeners) listener();
 }
 
+function expectWord() {
+  clearTimeout(silence);
+  silence = setTimeout(setConnection, SILENCE_MS, "silent");
+}
+
 function receive(event: MessageEvent<string>) {
-  const message: { type: "ready" | "changed"; cursor: number; topics?: Topics } = JSON.parse(event.data);
+  const message: { type: "ready" | "changed" | "alive"; cursor: number; topics?: Topics } = JSON.parse(event.data);
+  expectWord();
+  if (connection === "silent") setConnection("live");
+  if (message.type === "alive") return;
   cursor = message.cursor;
   if (message.type === "ready") {
     subscribe();
@@ -58,10 +69,14 @@ function receive(event: MessageEvent<string>) {
 function connect() {
   socket = new WebSocket(`${location.origin.replace("http", "ws")}/ws?watch=true`);
   socket.onmessage = receive;
-  socket.onclose = () => {
+  expectWord();
+  socket.onclose = async () => {
     cursor = undefined;
     subscribed = "";
-    setConnection("lost");
+    expectWord();
+    // A browser does not say why a socket was refused.
+    const status = await fetch("/api/status").catch(() => undefined);
+    setConnection(status?.status === 401 ? "locked" : "lost");
     setTimeout(connect, RECONNECT_MS);
   };
 }

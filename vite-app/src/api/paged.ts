@@ -36,12 +36,15 @@ export function sizeOf(pages: { offset: number; length: number; more: boolean }[
   return { count: Math.max(known, total ?? 0), exact: total !== undefined };
 }
 
-/** A list of any length, of which only the pages on screen are held and refreshed. */
-export function usePaged<T>({ topics, path, params, items }: Source, total?: number): Paged<T> {
+/** A list of any length, of which only the pages on screen, and those around the item being read, are held. */
+export function usePaged<T>({ topics, path, params, items }: Source, total?: number, reading?: number): Paged<T> {
   const identity = JSON.stringify([path, params]);
   const [view, setView] = useState({ identity, first: 0, last: 0 });
   const { first, last } = view.identity === identity ? view : { first: 0, last: 0 };
-  const offsets = Array.from({ length: last - first + 1 }, (_, page) => (first + page) * PAGE_SIZE);
+  const onScreen = Array.from({ length: last - first + 1 }, (_, page) => first + page);
+  const around =
+    reading === undefined ? [] : [Math.max(0, reading - 1), reading + 1].map((at) => Math.floor(at / PAGE_SIZE));
+  const offsets = [...new Set([...onScreen, ...around])].map((page) => page * PAGE_SIZE);
   const results = useQueries({
     queries: offsets.map((offset) => apiQuery<Page<T>>(topics, path, { ...params, offset, limit: PAGE_SIZE })),
   });
@@ -69,5 +72,23 @@ export function usePaged<T>({ topics, path, params, items }: Source, total?: num
     },
     pending: results.some((result) => result.isPending),
     error: results.find((result) => result.error && !result.data)?.error ?? null,
+  };
+}
+
+/** The same, for a list that is all at hand. */
+export function useListed<T>(identity: string, items: T[]): Paged<T> {
+  const [[first, last], setView] = useState<[number, number]>([0, 0]);
+  const start = Math.max(0, first - PAGE_SIZE);
+  return {
+    identity,
+    count: items.length,
+    exact: true,
+    at: (index) => items[index],
+    loaded: items.slice(start, last + PAGE_SIZE).map((item, index) => [start + index, item]),
+    show: (from, to) => {
+      if (from !== first || to !== last) setView([from, to]);
+    },
+    pending: false,
+    error: null,
   };
 }

@@ -244,6 +244,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/text/{rollout_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Row Text
+         * @description A rollout's JSON as a string, since a browser that parses it reorders keys and rounds numbers.
+         */
+        get: operations["get_row_text_api_text__rollout_id__get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/tokens/{rollout_id}": {
         parameters: {
             query?: never;
@@ -344,6 +364,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/standings": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Standings
+         * @description Several runs on their shared questions, with cost and latency, split by a field if one is given.
+         */
+        get: operations["get_standings_api_standings_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/export": {
         parameters: {
             query?: never;
@@ -406,6 +446,8 @@ export interface components {
             bins: components["schemas"]["Bin"][];
             /** Causes */
             causes: components["schemas"]["Cause"][];
+            /** Unlisted Causes */
+            unlisted_causes: number;
         };
         /**
          * CallDelta
@@ -475,6 +517,8 @@ export interface components {
         Cause: {
             /** Cause */
             cause: string;
+            /** Wording */
+            wording: string;
             /** Count */
             count: number;
         };
@@ -494,6 +538,10 @@ export interface components {
             counted: number;
             /** Rollouts */
             rollouts: number;
+            /** Training */
+            training: number;
+            /** Filters */
+            filters: components["schemas"]["Filter"][];
         };
         /** ChatCompletionContentPartImageParam */
         ChatCompletionContentPartImageParam: {
@@ -557,6 +605,12 @@ export interface components {
             improved: number;
             /** Regressed */
             regressed: number;
+            /** Broke */
+            broke: number;
+            /** Mended */
+            mended: number;
+            /** Wordings */
+            wordings: components["schemas"]["Rewording"][];
             /** Changes */
             changes: string[];
             /** Warnings */
@@ -717,6 +771,10 @@ export interface components {
             training?: components["schemas"]["TrainingMetadata"] | null;
             /** Calls */
             calls?: components["schemas"]["CallDelta"][] | null;
+            /** Before Rollout */
+            before_rollout?: {
+                [key: string]: unknown;
+            } | null;
         };
         /** Experiment */
         Experiment: {
@@ -791,6 +849,20 @@ export interface components {
             host?: string | null;
             /** Pid */
             pid?: number | null;
+        };
+        /** Filter */
+        Filter: {
+            /** Field */
+            field: string;
+            /**
+             * Operator
+             * @enum {string}
+             */
+            operator: "==" | "===" | "!=" | ">" | ">=" | "<" | "<=" | "between" | "contains" | "!contains";
+            /** Value */
+            value?: string | boolean | number | null;
+            /** Value2 */
+            value2?: string | boolean | number | null;
         };
         /**
          * FunctionCall
@@ -940,6 +1012,20 @@ export interface components {
             /** Running */
             running: number;
         };
+        /** Rewording */
+        Rewording: {
+            /** Subject */
+            subject: string;
+            /** Before */
+            before: string;
+            /** After */
+            after: string;
+            /**
+             * Where
+             * @default
+             */
+            where: string;
+        };
         /**
          * RoleUsage
          * @description What the calls of one role came to. None means unknown.
@@ -960,6 +1046,8 @@ export interface components {
             siblings: components["schemas"]["RowSummary"][];
             /** Has Tokens */
             has_tokens: boolean;
+            /** Limit */
+            limit: string | null;
         };
         /** RowPage */
         RowPage: {
@@ -1017,6 +1105,11 @@ export interface components {
             /** Advantage */
             advantage: number | null;
         };
+        /** RowText */
+        RowText: {
+            /** Text */
+            text: string;
+        };
         /** RunPage */
         RunPage: {
             /** Runs */
@@ -1040,6 +1133,64 @@ export interface components {
             watch_paths?: string[];
             /** Db Path */
             db_path: string;
+        };
+        /** Slice */
+        Slice: {
+            /** Label */
+            label: string;
+            /** Questions */
+            questions: number;
+            /** Standings */
+            standings: components["schemas"]["Standing"][];
+        };
+        /**
+         * Standing
+         * @description One run on some questions. Tokens and dollars are means for one rollout. What is not known is None.
+         */
+        Standing: {
+            /** Run */
+            run: string;
+            /** Name */
+            name: string;
+            /** Score */
+            score: number;
+            /** Ci Low */
+            ci_low: number | null;
+            /** Ci High */
+            ci_high: number | null;
+            /** Difference */
+            difference: number;
+            /** P Value */
+            p_value: number | null;
+            /**
+             * Verdict
+             * @enum {string}
+             */
+            verdict: "best" | "worse" | "inconclusive";
+            /** Rollouts */
+            rollouts: number;
+            /** Tokens */
+            tokens: number | null;
+            /** Cost By Role */
+            cost_by_role: {
+                [key: string]: number | null;
+            };
+            /** Cost Dollars */
+            cost_dollars: number | null;
+            /** Latency Median */
+            latency_median: number | null;
+            /** Latency P95 */
+            latency_p95: number | null;
+        };
+        /** Standings */
+        Standings: {
+            overall: components["schemas"]["Slice"];
+            /** By */
+            by: string | null;
+            /** Slices */
+            slices: components["schemas"]["Slice"][];
+            /** Warnings */
+            warnings: string[];
         };
         /** Status */
         Status: {
@@ -1164,6 +1315,8 @@ export interface components {
             causes?: {
                 [key: string]: number;
             };
+            /** Remarks */
+            remarks?: string[];
         };
         /** Token */
         Token: {
@@ -1201,6 +1354,8 @@ export interface components {
         Tokens: {
             /** Samples */
             samples: components["schemas"]["Token"][][];
+            /** In Loss */
+            in_loss?: number | null;
             /** Note */
             note?: string | null;
         };
@@ -1226,6 +1381,8 @@ export interface components {
             group_id: string;
             /** Advantage */
             advantage?: number | null;
+            /** Tokens In Loss */
+            tokens_in_loss?: number | null;
         };
         /** Usage */
         Usage: {
@@ -1562,7 +1719,7 @@ export interface operations {
                 run?: string | null;
                 /** @description Words that a row must all have. "A phrase"; a prefix*. */
                 q?: string;
-                show?: ("unscored" | "truncated" | "running") | null;
+                show?: ("failing" | "unscored" | "truncated" | "running") | null;
                 /** @description Why a row is unscored, as the run's breakdown gives it. */
                 cause?: string | null;
                 min_score?: number | null;
@@ -1607,7 +1764,7 @@ export interface operations {
                 run?: string | null;
                 /** @description Words that a row must all have. "A phrase"; a prefix*. */
                 q?: string;
-                show?: ("unscored" | "truncated" | "running") | null;
+                show?: ("failing" | "unscored" | "truncated" | "running") | null;
                 /** @description Why a row is unscored, as the run's breakdown gives it. */
                 cause?: string | null;
                 min_score?: number | null;
@@ -1672,6 +1829,37 @@ export interface operations {
             };
         };
     };
+    get_row_text_api_text__rollout_id__get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                rollout_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RowText"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     get_tokens_api_tokens__rollout_id__get: {
         parameters: {
             query?: never;
@@ -1710,7 +1898,7 @@ export interface operations {
                 run?: string | null;
                 /** @description Words that a row must all have. "A phrase"; a prefix*. */
                 q?: string;
-                show?: ("unscored" | "truncated" | "running") | null;
+                show?: ("failing" | "unscored" | "truncated" | "running") | null;
                 /** @description Why a row is unscored, as the run's breakdown gives it. */
                 cause?: string | null;
                 min_score?: number | null;
@@ -1751,7 +1939,7 @@ export interface operations {
                 run?: string | null;
                 /** @description Words that a row must all have. "A phrase"; a prefix*. */
                 q?: string;
-                show?: ("unscored" | "truncated" | "running") | null;
+                show?: ("failing" | "unscored" | "truncated" | "running") | null;
                 /** @description Why a row is unscored, as the run's breakdown gives it. */
                 cause?: string | null;
                 min_score?: number | null;
@@ -1826,7 +2014,7 @@ export interface operations {
     list_pairs_api_compare__a___b__pairs_get: {
         parameters: {
             query?: {
-                show?: "regressed" | "improved" | "unchanged";
+                show?: "regressed" | "improved" | "unchanged" | "broke" | "mended";
                 offset?: number;
                 limit?: number;
             };
@@ -1859,6 +2047,38 @@ export interface operations {
             };
         };
     };
+    get_standings_api_standings_get: {
+        parameters: {
+            query: {
+                run: string[];
+                by?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Standings"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     export_api_export_get: {
         parameters: {
             query?: {
@@ -1866,7 +2086,7 @@ export interface operations {
                 run?: string | null;
                 /** @description Words that a row must all have. "A phrase"; a prefix*. */
                 q?: string;
-                show?: ("unscored" | "truncated" | "running") | null;
+                show?: ("failing" | "unscored" | "truncated" | "running") | null;
                 /** @description Why a row is unscored, as the run's breakdown gives it. */
                 cause?: string | null;
                 min_score?: number | null;

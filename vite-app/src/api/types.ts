@@ -4,6 +4,8 @@ type Schemas = components["schemas"];
 
 export type Bin = Schemas["Bin"];
 export type Breakdown = Schemas["Breakdown"];
+/** Fields at their default are left out. */
+export type Call = Partial<Schemas["CallDelta"]> & Pick<Schemas["CallDelta"], "reply">;
 export type Cell = Schemas["Cell"];
 export type Comparison = Schemas["Comparison"];
 export type Count = Schemas["Count"];
@@ -22,3 +24,7 @@ export type Summary = Schemas["Summary"];
 export type Token = Schemas["Token"];
 export type Tokens = Schemas["Tokens"];
 export type ToolCall = Schemas["ToolCall"];
+export type RowText = Schemas["RowText"];
+export type Slice = Schemas["Slice"];
+export type Standing = Schemas["Standing"];
+export type Standings = Schemas["Standings"];

@@ -1,5 +1,6 @@
 import { Bar, BarChart, CartesianGrid, ErrorBar, Tooltip, XAxis, YAxis } from "recharts";
 import { score } from "../lib/format";
+import { toldApart } from "../lib/labels";
 import { keyLabel, type Matrix } from "../lib/pivot";
 import { AXIS, arms, GRID, SIZE, VALUE_AXIS, valueDomain } from "./axes";
 import { seriesColour } from "./series";
@@ -8,7 +9,6 @@ type Row = Matrix["rows"][number];
 
 const LONGEST_LABEL = 28;
 const label = (row: Row) => row.keys.map(keyLabel).join(" · ") || "All rows";
-const shorten = (text: string) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
 
 function Details({ row, columns }: { row: Row | undefined; columns: Matrix["columns"] }) {
   if (!row) return null;
@@ -34,6 +34,7 @@ export default function PivotChart({ matrix: { rows, columns } }: { height: numb
   // A bar's length is its value, so the axis always holds zero.
   const positive = values.every((value) => value == null || value >= 0);
   const domain = positive ? [0, valueDomain(values)[1]] : ["auto", (highest: number) => Math.max(0, highest)];
+  const ticks = toldApart(rows.map(label), LONGEST_LABEL);
   return (
     <BarChart {...SIZE} data={rows} maxBarSize={56} barGap={3}>
       <CartesianGrid
@@ -43,7 +44,7 @@ export default function PivotChart({ matrix: { rows, columns } }: { height: numb
           rows.map((_, index) => offset.left + (offset.width * (index + 1)) / rows.length)
         }
       />
-      <XAxis {...AXIS} dataKey={label} tickFormatter={shorten} height={24} />
+      <XAxis {...AXIS} dataKey={(row: Row) => ticks[rows.indexOf(row)] ?? label(row)} height={24} />
       <YAxis {...VALUE_AXIS} domain={domain as [number, number]} />
       <Tooltip
         cursor={{ fill: "var(--hover)" }}
@@ -56,6 +57,8 @@ export default function PivotChart({ matrix: { rows, columns } }: { height: numb
           dataKey={(row: Row) => row.cells[index]?.value}
           fill={seriesColour(index)}
           fillOpacity={0.75}
+          // A sliver tells 0 from no value.
+          minPointSize={(_, place) => (rows[place]?.cells[index]?.value == null ? 0 : 3)}
           radius={[3, 3, 0, 0]}
           isAnimationActive={false}
         >

@@ -1,16 +1,21 @@
 import { type ComponentType, lazy, Suspense } from "react";
 
 import { Boundary } from "../components/States";
+import { toldApart } from "../lib/labels";
 
 const COLOURS = 8;
+const GOLDEN_ANGLE = 137.5;
+const LONGEST_NAME = 44;
 
-export const seriesColour = (index: number) => `var(--series-${index % COLOURS})`;
+/** Past the theme's own colours, each new hue falls in the widest gap. */
+export const seriesColour = (index: number) =>
+  index < COLOURS ? `var(--series-${index})` : `oklch(${index % 2 ? 0.52 : 0.76} 0.15 ${(index * GOLDEN_ANGLE) % 360})`;
 
 export function Legend({ names }: { names: string[] }) {
   return (
     <div className="legend">
-      {names.map((name, index) => (
-        <span key={index} className="inline">
+      {toldApart(names, LONGEST_NAME).map((name, index) => (
+        <span key={index} className="inline" title={names[index]}>
           <span className="dot" style={{ color: seriesColour(index) }} />
           <span className="clip">{name}</span>
         </span>
@@ -36,3 +41,4 @@ function deferred<Props extends { height: number }>(load: () => Promise<{ defaul
 export const TrendChart = deferred(() => import("./TrendChart"));
 export const StepChart = deferred(() => import("./StepChart"));
 export const PivotChart = deferred(() => import("./PivotChart"));
+export const CostChart = deferred(() => import("./CostChart"));

@@ -91,10 +91,12 @@ interface MenuProps {
   icon: LucideIcon;
   label: string;
   right?: boolean;
+  /** Why it cannot be used now. */
+  disabled?: string;
   children: (close: () => void) => ReactNode;
 }
 
-export function Menu({ icon: Icon, label, right = false, children }: MenuProps) {
+export function Menu({ icon: Icon, label, right = false, disabled, children }: MenuProps) {
   const details = useRef<HTMLDetailsElement>(null);
   const [open, setOpen] = useState(false);
   useEffect(() => {
@@ -110,6 +112,14 @@ export function Menu({ icon: Icon, label, right = false, children }: MenuProps) 
       removeEventListener("keydown", dismiss);
     };
   }, [open]);
+  if (disabled) {
+    return (
+      <button type="button" className="button" title={disabled} disabled>
+        <Icon />
+        {label}
+      </button>
+    );
+  }
   return (
     <details
       ref={details}
@@ -153,7 +163,9 @@ export function Facts({ facts }: { facts: [label: string, value: string | false 
         ([label, value], index) =>
           value && (
             <div key={index}>
-              <dt>{label}</dt>
+              <dt className="clip" title={label}>
+                {label}
+              </dt>
               <dd>{value}</dd>
             </div>
           ),

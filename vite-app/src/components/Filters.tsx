@@ -1,7 +1,8 @@
 import { Download, ListFilter } from "lucide-react";
 import { type FormEvent, useEffect, useId, useRef } from "react";
 import { useApi } from "../api/client";
-import { addFilters, describeGroup, OPERATORS, parseFilters, writeFilters } from "../lib/filters";
+import { addFilters, describeGroup, fieldLabel, OPERATORS, parseFilters, writeFilters } from "../lib/filters";
+import { score } from "../lib/format";
 import { type Params, useUrlState, withParams } from "../lib/url";
 import { Chip, Menu } from "./Controls";
 
@@ -41,7 +42,7 @@ function FilterForm({ run, onDone }: { run?: string; onDone: () => void }) {
       />
       <datalist id={list}>
         {fields.map((field) => (
-          <option key={field} value={field} />
+          <option key={field} value={fieldLabel(field)} />
         ))}
       </datalist>
       <div className="inline">
@@ -79,13 +80,33 @@ export function FieldFilters({ run }: { run?: string }) {
   );
 }
 
-export function Export({ params }: { params: Params }) {
+function scoreRange(low: string | undefined, high: string | undefined): string {
+  if (low === high) return `score is ${score(Number(low))}`;
+  return `score ${[low && `from ${score(Number(low))}`, high && `to ${score(Number(high))}`].filter(Boolean).join(" ")}`;
+}
+
+/** Chips for the quick filters. With `all`, also for those that a table has controls for. */
+export function QuickFilters({ all = false }: { all?: boolean }) {
+  const [url, update] = useUrlState();
+  const chips: [string | false | undefined, Params][] = [
+    [all && url.q && `search: ${url.q}`, { q: "" }],
+    [all && url.show, { show: "" }],
+    [(url.min_score || url.max_score) && scoreRange(url.min_score, url.max_score), { min_score: "", max_score: "" }],
+    [url.cause, { cause: "" }],
+  ];
+  return chips.map(
+    ([text, cleared], index) =>
+      text && <Chip key={index} text={text} onRemove={() => update({ ...cleared, ...CLOSED }, { push: true })} />,
+  );
+}
+
+export function Export({ params, refused }: { params: Params; refused: boolean }) {
   const formats = {
     csv: ["CSV", "One line a row, for a spreadsheet"],
     jsonl: ["JSON Lines", "Whole rows, for ep import"],
   };
   return (
-    <Menu icon={Download} label="Export" right>
+    <Menu icon={Download} label="Export" right disabled={refused ? "Mend the search or the filter first" : undefined}>
       {(close) =>
         Object.entries(formats).map(([format, [name, purpose]]) => (
           <a key={format} href={withParams("/api/export", { ...params, format })} download onClick={close}>

@@ -2,39 +2,35 @@ import { Inbox, SearchX } from "lucide-react";
 import { runPath, useApi } from "../api/client";
 import { type Source, usePaged } from "../api/paged";
 import type { Count, Experiment, Group, Progress, RowSummary } from "../api/types";
-import { plural, score } from "../lib/format";
+import { SELECTORS, selectionOf } from "../lib/filters";
+import { plural } from "../lib/format";
 import { unscored } from "../lib/runs";
-import { type Params, useUrlState } from "../lib/url";
-import { Chip, SearchBox, Segments } from "./Controls";
+import { type Params, toIndex, useUrlState } from "../lib/url";
+import { SearchBox, Segments } from "./Controls";
 import { COLUMNS } from "./columns";
-import { CLOSED, Export, FieldFilters } from "./Filters";
+import { CLOSED, Export, FieldFilters, QuickFilters } from "./Filters";
 import { RowList } from "./RowList";
 import { Empty } from "./States";
 
-const FILTERS = ["q", "show", "cause", "min_score", "max_score", "filterConfig"];
 const GROUP_SORTS = /^-?(index|score|turns|total_tokens|duration)$/;
 
 function showOptions(progress: Progress | undefined, chosen: string) {
   const summary = progress?.summary;
   return [
     { value: "", label: "All" },
+    { value: "failing", label: "Failing" },
     { value: "unscored", label: "Unscored", count: summary && unscored(summary) },
     { value: "truncated", label: "Truncated", count: summary?.truncated },
     { value: "running", label: "Running", count: progress?.running },
   ].filter((option) => option.value !== "running" || option.count !== 0 || chosen === "running");
 }
 
-function scoreRange(low: string | undefined, high: string | undefined): string {
-  if (low === high) return `score is ${score(Number(low))}`;
-  return `score ${[low && `from ${score(Number(low))}`, high && `to ${score(Number(high))}`].filter(Boolean).join(" ")}`;
-}
-
 /** The rows of one run, or of the whole store, with search, filters and export. */
 export function RowBrowser({ run, progress }: { run?: Experiment; progress?: Progress }) {
   const [url, update] = useUrlState();
   const id = run?.experiment_id;
-  const filters: Params = { run: id, ...Object.fromEntries(FILTERS.map((name) => [name, url[name]])) };
-  const filtered = FILTERS.some((name) => url[name]);
+  const filters: Params = { run: id, ...selectionOf(url) };
+  const filtered = SELECTORS.some((name) => url[name]);
   const repeated = run?.kind === "eval" && run.num_runs > 1;
   // A filter picks rollouts, and the mean of just those would misstate their question.
   const groupable = !filtered && GROUP_SORTS.test(url.sort ?? "index");
@@ -44,7 +40,7 @@ export function RowBrowser({ run, progress }: { run?: Experiment; progress?: Pro
     ? { topics, path: runPath(id, "/questions"), params: { sort: url.sort }, items: "groups" }
     : { topics, path: "rows", params: { ...filters, sort: url.sort }, items: "rows" };
   const total = useApi<Count>(topics, grouped ? runPath(id, "/questions/count") : "count", grouped ? {} : filters);
-  const list = usePaged<Group | RowSummary>(source, total.data?.count);
+  const list = usePaged<Group | RowSummary>(source, total.data?.count, toIndex(url.at));
   const columns = !run
     ? COLUMNS.everyRun
     : run.kind === "training"
@@ -59,7 +55,7 @@ export function RowBrowser({ run, progress }: { run?: Experiment; progress?: Pro
       <button
         type="button"
         className="button"
-        onClick={() => change(Object.fromEntries(FILTERS.map((name) => [name, ""])))}
+        onClick={() => change(Object.fromEntries(SELECTORS.map((name) => [name, ""])))}
       >
         Clear the search and filters
       </button>
@@ -81,13 +77,7 @@ export function RowBrowser({ run, progress }: { run?: Experiment; progress?: Pro
           onChange={(show) => change({ show })}
         />
         <FieldFilters run={id} />
-        {(url.min_score || url.max_score) && (
-          <Chip
-            text={scoreRange(url.min_score, url.max_score)}
-            onRemove={() => change({ min_score: "", max_score: "" })}
-          />
-        )}
-        {url.cause && <Chip text={url.cause} onRemove={() => change({ cause: "" })} />}
+        <QuickFilters />
         <span className="grow" />
         {list.exact && <output className="muted num">{plural(list.count, grouped ? "question" : "row")}</output>}
         {repeated && groupable && (
@@ -96,7 +86,7 @@ export function RowBrowser({ run, progress }: { run?: Experiment; progress?: Pro
             Group repeats
           </label>
         )}
-        <Export params={filters} />
+        <Export params={filters} refused={list.error !== null} />
       </div>
       <RowList list={list} columns={columns} empty={empty} />
     </section>

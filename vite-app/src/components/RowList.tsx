@@ -1,11 +1,12 @@
 import { Maximize2 } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Link } from "wouter";
+import { IS_REPORT } from "../api/client";
 import type { Paged } from "../api/paged";
 import type { Group, RowSummary } from "../api/types";
 import { useKeys } from "../lib/keys";
 import { lineOf, type Place, placeOf } from "../lib/lines";
-import { rowUrl, toIndex, useUrlState } from "../lib/url";
+import { rowUrl, toIndex, useUrlState, withParams } from "../lib/url";
 import { rowTitle, Transcript, useRow, ViewTabs } from "../transcript/Transcript";
 import type { Line } from "./columns";
 import { Drawer } from "./Drawer";
@@ -26,7 +27,7 @@ const asGroup = (item: Group | RowSummary): Group =>
   "rows" in item ? item : { mean: item.score, flat: false, rows: [item] };
 
 function RowDrawer({ id, onMove }: { id: string; onMove: (by: 1 | -1) => void }) {
-  const [, update] = useUrlState();
+  const [{ view }, update] = useUrlState();
   const detail = useRow(id).data;
   const title = detail && (
     <>
@@ -35,10 +36,17 @@ function RowDrawer({ id, onMove }: { id: string; onMove: (by: 1 | -1) => void })
   );
   const tools = (
     <>
-      <ViewTabs tokens={detail?.has_tokens ?? false} />
-      <Link href={rowUrl(id)} className="icon-button" aria-label="Open as a page" title="Open as a page">
-        <Maximize2 />
-      </Link>
+      <ViewTabs detail={detail} />
+      {!IS_REPORT && (
+        <Link
+          href={withParams(rowUrl(id), { view })}
+          className="icon-button"
+          aria-label="Open as a page"
+          title="Open as a page"
+        >
+          <Maximize2 />
+        </Link>
+      )}
     </>
   );
   return (

@@ -1,11 +1,15 @@
+import { type ReactNode, useState } from "react";
 import { runPath, useApi } from "../api/client";
 import type { Bin, Breakdown, Experiment, Progress } from "../api/types";
-import { count, domainOf, mean, percent, plural, range, score } from "../lib/format";
+import { SELECTORS } from "../lib/filters";
+import { count, dollars, domainOf, mean, percent, plural, range, score } from "../lib/format";
+import { gistOf } from "../lib/labels";
 import { unscored } from "../lib/runs";
-import { useUrlState } from "../lib/url";
+import { type Params, useUrlState } from "../lib/url";
 import { Facts, Panel } from "./Controls";
 import { CLOSED } from "./Filters";
 import { Interval, Meter, totalOf } from "./Marks";
+import { Usage } from "./Usage";
 
 interface Props {
   run: Experiment;
@@ -14,6 +18,27 @@ interface Props {
 
 const BAR_HEIGHT = 66;
 const MOST_LABELS = 11;
+const METRICS_AT_FIRST = 4;
+const CAUSES_AT_FIRST = 3;
+
+/** A figure's link lists exactly the rows that it counts, so it takes the place of every other filter. */
+const only = (filters: Params) => ({
+  ...Object.fromEntries(SELECTORS.map((name) => [name, ""])),
+  ...filters,
+  ...CLOSED,
+});
+
+/** The first few of a list, and a button for the rest. */
+function useFirst<T>(items: T[], few: number, noun: string): [T[], ReactNode] {
+  const [all, setAll] = useState(false);
+  const rest = items.length - few;
+  const button = rest > 0 && (
+    <button type="button" className="more" aria-expanded={all} onClick={() => setAll(!all)}>
+      {all ? "Show fewer" : plural(rest, `more ${noun}`)}
+    </button>
+  );
+  return [all ? items : items.slice(0, few), button];
+}
 
 function ScorePanel({ run, progress }: Props) {
   const summary = progress?.summary;
@@ -21,10 +46,10 @@ function ScorePanel({ run, progress }: Props) {
   const domain = domainOf([summary?.ci_low, summary?.ci_high, summary?.score, threshold]);
   const final = run.status === "finished";
   const method = final && run.aggregation_method !== "mean" ? ` (${run.aggregation_method})` : "";
+  const unfinished = run.status === "running" ? "Mean score so far" : "Mean score until it stopped";
+  const [metrics, more] = useFirst(Object.entries(summary?.metrics ?? {}), METRICS_AT_FIRST, "metric");
   return (
-    <Panel
-      title={run.kind === "training" ? "Mean reward over all steps" : final ? `Score${method}` : "Mean score so far"}
-    >
+    <Panel title={run.kind === "training" ? "Mean reward over all steps" : final ? `Score${method}` : unfinished}>
       <div className="figure num">
         {mean(summary?.score)}
         {summary?.ci_low != null && <small>95% interval {range(summary.ci_low, summary.ci_high)}</small>}
@@ -53,12 +78,10 @@ function ScorePanel({ run, progress }: Props) {
           ["Standard error", summary?.standard_error != null && mean(summary.standard_error)],
           [`pass@${run.num_runs}`, run.num_runs > 1 && summary?.pass_at_k != null && mean(summary.pass_at_k)],
           [`pass^${run.num_runs}`, run.num_runs > 1 && summary?.pass_all_k != null && mean(summary.pass_all_k)],
-          ...Object.entries(summary?.metrics ?? {}).map(([name, metric]): [string, string] => [
-            name,
-            mean(metric.mean),
-          ]),
+          ...metrics.map(([name, metric]): [string, string] => [name, mean(metric.mean)]),
         ]}
       />
+      {more}
     </Panel>
   );
 }
@@ -83,7 +106,7 @@ function Histogram({ bins }: { bins: Bin[] }) {
             aria-label={label}
             aria-pressed={chosen}
             disabled={bin.count === 0}
-            onClick={() => update({ ...limits, ...CLOSED })}
+            onClick={() => update(only(limits), { push: true })}
           >
             <span className="count">
               {bin.count > 0 &&
@@ -98,10 +121,13 @@ function Histogram({ bins }: { bins: Bin[] }) {
   );
 }
 
-function RowsPanel({ run, progress, causes }: Props & { causes: Breakdown["causes"] }) {
+function RowsPanel({ run, progress, breakdown }: Props & { breakdown?: Breakdown }) {
   const [url, update] = useUrlState();
+  const [causes, more] = useFirst(breakdown?.causes ?? [], CAUSES_AT_FIRST, "cause");
   if (!progress) return <Panel title="Scored">{null}</Panel>;
   const { summary, running } = progress;
+  const waiting = totalOf(run, progress) - summary.scored - unscored(summary) - running;
+  const several = Object.keys(summary.usage_by_role ?? {}).length > 1;
   return (
     <Panel title="Scored">
       <div className="figure num">
@@ -112,6 +138,7 @@ function RowsPanel({ run, progress, causes }: Props & { causes: Breakdown["cause
       <Facts
         facts={[
           ["Running", running > 0 && count(running)],
+          [run.status === "running" ? "Waiting" : "Never began", waiting > 0 && count(waiting)],
           ["Unscored", count(unscored(summary))],
           [
             "Truncated",
@@ -119,36 +146,38 @@ function RowsPanel({ run, progress, causes }: Props & { causes: Breakdown["cause
               ? `${count(summary.truncated)} (${percent(summary.truncated / (summary.scored + unscored(summary)))})`
               : "0",
           ],
-          ["Tokens", summary.total_tokens != null && count(summary.total_tokens)],
-          [
-            "Cost",
-            summary.cost_dollars != null && `$${summary.cost_dollars.toFixed(summary.cost_dollars < 1 ? 4 : 2)}`,
-          ],
+          ["Tokens", !several && summary.total_tokens != null && count(summary.total_tokens)],
+          ["Cost", !several && summary.cost_dollars != null && dollars(summary.cost_dollars)],
         ]}
       />
       {causes.length > 0 && (
         <fieldset className="causes" aria-label="Unscored rows by cause">
-          {causes.map(({ cause, count: rows }) => (
+          {causes.map(({ cause, wording, count: rows }) => (
             <button
               key={cause}
               type="button"
               className="inline"
-              title={cause}
+              title={wording}
               aria-pressed={url.cause === cause}
-              onClick={() => update({ cause: url.cause === cause ? "" : cause, ...CLOSED })}
+              onClick={() => update(only({ cause: url.cause === cause ? "" : cause }), { push: true })}
             >
               <strong className="bad num">{count(rows)}</strong>
-              <span className="clip">{cause}</span>
+              <span className="clip">{gistOf(wording)}</span>
             </button>
           ))}
+          {causes.length > CAUSES_AT_FIRST && Boolean(breakdown?.unlisted_causes) && (
+            <p className="faint">And {plural(breakdown?.unlisted_causes ?? 0, "rarer cause")}, under Unscored.</p>
+          )}
         </fieldset>
       )}
+      {more}
     </Panel>
   );
 }
 
 export function RunPanels({ run, progress }: Props) {
   const breakdown = useApi<Breakdown>([`run:${run.experiment_id}`], runPath(run.experiment_id, "/breakdown")).data;
+  const roles = progress?.summary.usage_by_role ?? {};
   return (
     <div className="panels">
       <ScorePanel run={run} progress={progress} />
@@ -159,7 +188,12 @@ export function RunPanels({ run, progress }: Props) {
           <Histogram bins={breakdown?.bins ?? []} />
         )}
       </Panel>
-      <RowsPanel run={run} progress={progress} causes={breakdown?.causes ?? []} />
+      <RowsPanel run={run} progress={progress} breakdown={breakdown} />
+      {Object.keys(roles).length > 1 && (
+        <Panel title="Usage">
+          <Usage roles={roles} />
+        </Panel>
+      )}
     </div>
   );
 }

@@ -1,7 +1,7 @@
 import { Keyboard, SunMoon, X } from "lucide-react";
 import { type ReactNode, useRef } from "react";
 import { Link, useLocation } from "wouter";
-import { useConnection } from "../api/live";
+import { type Connection, useConnection } from "../api/live";
 import { useKeys } from "../lib/keys";
 import { toggleTheme } from "../lib/theme";
 import logo from "../logo.svg";
@@ -11,6 +11,7 @@ import { Notice } from "./States";
 const SECTIONS = [
   { href: "/", label: "Runs", paths: /^\/(runs|rows|$)/ },
   { href: "/compare", label: "Compare", paths: /^\/compare/ },
+  { href: "/choose", label: "Choose", paths: /^\/choose/ },
   { href: "/table", label: "Table", paths: /^\/table/ },
   { href: "/pivot", label: "Pivot", paths: /^\/pivot/ },
 ];
@@ -31,6 +32,22 @@ const CONNECTION = {
   connecting: ["faint", "Connecting"],
   live: ["good", "Live"],
   lost: ["warn", "Disconnected"],
+  silent: ["warn", "Not answering"],
+  locked: ["warn", "Token needed"],
+};
+
+const TROUBLE: Partial<Record<Connection, ReactNode>> = {
+  lost: (
+    <>
+      The server is away, so this may be out of date. Start <code>ep logs</code> again and the page will catch up.
+    </>
+  ),
+  silent: "The server has stopped answering, so this may be out of date. It may be suspended, or out of reach.",
+  locked: (
+    <>
+      The server is up, but has another token now. Open the link that <code>ep logs</code> printed.
+    </>
+  ),
 };
 
 function Shortcuts() {
@@ -87,11 +104,7 @@ export function Shell({ children }: { children: ReactNode }) {
         <Shortcuts />
         <IconButton icon={SunMoon} label="Switch between light and dark" onClick={toggleTheme} />
       </header>
-      {connection === "lost" && (
-        <Notice>
-          The server is away, so this may be out of date. Start <code>ep logs</code> again and the page will catch up.
-        </Notice>
-      )}
+      {TROUBLE[connection] && <Notice>{TROUBLE[connection]}</Notice>}
       {children}
     </>
   );

@@ -3,6 +3,7 @@ import { ChevronDown, ChevronRight, Scissors } from "lucide-react";
 import { Link } from "wouter";
 import type { Group, RowSummary } from "../api/types";
 import { count, duration, MISSING, mean, score, shortModel, signed } from "../lib/format";
+import { gistOf } from "../lib/labels";
 import { commonest } from "../lib/lines";
 import { runUrl } from "../lib/url";
 import type { Column } from "./Grid";
@@ -18,8 +19,8 @@ export interface Line {
   member?: number;
 }
 
-export const text = (value: string | null | undefined, tone = "") => (
-  <span className={`clip ${tone}`} title={value ?? undefined}>
+export const text = (value: string | null | undefined, tone = "", hint = value) => (
+  <span className={`clip ${tone}`} title={hint ?? undefined}>
     {value}
   </span>
 );
@@ -39,15 +40,21 @@ function measure(title: string, field: Parameters<typeof average>[1], format: (v
 
 export function Answer({ rows }: { rows: RowSummary[] }) {
   const answers = rows.flatMap((row) => row.answer || []);
+  // A rollout that failed before it could answer has this room for its cause.
+  const cause = rows.find((row) => row.cause)?.cause;
   const { text: answer, times, kinds } = commonest(answers);
   return (
     <span className="inline">
       {rows.some((row) => row.truncated) && (
         <Scissors className="warn" role="img">
-          <title>Truncated by a limit on tokens, steps or time</title>
+          <title>Truncated. Its transcript names the limit.</title>
         </Scissors>
       )}
-      {answer.trim() ? text(answer) : rows.some((row) => row.turns) && <span className="faint">No text</span>}
+      {answer.trim()
+        ? text(answer)
+        : cause
+          ? text(gistOf(cause), "bad", cause)
+          : rows.some((row) => row.turns) && <span className="faint">No text</span>}
       {kinds > 1 ? (
         <span className="sub" title={`${kinds - 1} other answers`}>
           +{kinds - 1}
@@ -100,7 +107,7 @@ function Reason({ group, row, fold }: Line) {
   // A group's line explains its worst rollout, which is the one that a reader is looking for.
   const rank = (item: RowSummary) => (item.cause ? -Infinity : (item.score ?? Infinity));
   const shown = fold ? group.rows.reduce((worst, item) => (rank(item) < rank(worst) ? item : worst)) : row;
-  return shown.cause ? text(shown.cause, "bad") : text(shown.reason, "muted");
+  return shown.cause ? text(gistOf(shown.cause), "bad", shown.cause) : text(shown.reason, "muted");
 }
 
 /** Advantages are usually in standard deviations, and one scale lets groups be compared. */

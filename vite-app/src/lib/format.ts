@@ -34,6 +34,11 @@ export function percent(share: number): string {
   return share < 1 && share >= 0.995 ? ">99%" : `${Math.round(share * 100)}%`;
 }
 
+export function dollars(value: number | null | undefined): string {
+  if (typeof value !== "number") return MISSING;
+  return `$${value >= 1 ? value.toFixed(2) : value >= 0.001 || value === 0 ? value.toFixed(4) : value.toPrecision(2)}`;
+}
+
 export const range = (low: Figure, high: Figure) => `${mean(low)} to ${mean(high)}`;
 
 export function duration(seconds: number | null | undefined): string {
@@ -64,7 +69,7 @@ export const shortModel = (model: string | null | undefined) => model?.split("/"
 const LONGEST_DATA_URL = 200;
 
 /** An embedded file is pages of base64, which would bury the fields around it. */
-function shortenFiles(_: string, value: unknown) {
+export function shortenFiles(_: string, value: unknown) {
   const file = typeof value === "string" && value.length > LONGEST_DATA_URL && /^data:[\w/+.-]+;base64,/.exec(value);
   return file ? `${file[0]}… (${count(file.input.length)} characters)` : value;
 }

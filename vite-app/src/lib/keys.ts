@@ -4,7 +4,8 @@ import { useEffect, useEffectEvent } from "react";
 function isTaken(event: KeyboardEvent): boolean {
   if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return true;
   const within = (selector: string) => event.target instanceof Element && event.target.closest(selector) !== null;
-  if (within("input:not([type=checkbox]), select, textarea, dialog, .menu[open]")) return true;
+  if (within("input:not([type=checkbox], [type=range]), select, textarea, dialog, .menu[open]")) return true;
+  if (event.key.startsWith("Arrow") && within("[type=range]")) return true;
   return [" ", "Enter"].includes(event.key) && within("a, button, summary, input");
 }
 

@@ -3,7 +3,11 @@ import { groupBy } from "./group";
 
 type Key = Cell["column"];
 
-export const keyLabel = (key: Key) => (key === null ? "(none)" : key === "" ? "(empty)" : String(key));
+/** Text that would read as a number, or as nothing, gets quotes. */
+export function keyLabel(key: Key): string {
+  if (typeof key !== "string") return key === null ? "(none)" : String(key);
+  return /^\s|\s$|^$|^\(none\)$|^".*"$/.test(key) || !Number.isNaN(Number(key)) ? JSON.stringify(key) : key;
+}
 
 /** Numbers by size, then text, then the missing value. */
 function compareKeys(a: Key, b: Key): number {

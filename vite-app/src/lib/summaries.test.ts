@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import type { Cell, Experiment } from "../api/types";
-import { toMatrix } from "./pivot";
+import { keyLabel, toMatrix } from "./pivot";
 import { settingsOf, trendOf } from "./runs";
 
 const cell = (row: Cell["row"], column: Cell["column"], value: number): Cell => ({
@@ -9,6 +9,8 @@ const cell = (row: Cell["row"], column: Cell["column"], value: number): Cell => 
   value,
   counted: 1,
   rollouts: 1,
+  training: 0,
+  filters: [],
 });
 const run = (model: string, day: number, more = {}) =>
   ({
@@ -48,6 +50,22 @@ test("a trend has only finished evals with a score, by model, oldest first", () 
     ["b", [1]],
   ]);
 });
+
+test("each case has a trend of its own, also when nothing that was recorded names it", () => {
+  const names = (...marks: object[]) =>
+    trendOf(
+      [1, 2].flatMap((day) => marks.map((fingerprint) => run("x/a", day, { invocation_id: `${day}`, fingerprint }))),
+    ).map(({ name, runs }) => `${name}: ${runs.length}`);
+  expect(names({ _dataset: "easy.csv" }, { _dataset: "hard.csv" })).toEqual(["a · easy.csv: 2", "a · hard.csv: 2"]);
+  expect(names({ evaluation_test_kwargs: '{"k": 1}' }, { evaluation_test_kwargs: "{}" })).toEqual([
+    'a · {"k": 1}: 2',
+    "a: 2",
+  ]);
+  expect(names({ _slot: "0.0" }, { _slot: "1.0" })).toEqual(["a · case 1: 2", "a · case 2: 2"]);
+});
+
+test("text that reads as a number is told from it", () =>
+  expect([7, "007", "7", "seven", "", null].map(keyLabel)).toEqual(["7", '"007"', '"7"', "seven", '""', "(none)"]));
 
 test("models with the same short name keep their long ones", () =>
   expect(trendOf([run("hf/m", 1), run("vllm/m", 2)]).map((line) => line.name)).toEqual(["hf/m", "vllm/m"]));

@@ -37,9 +37,9 @@ test.each([
   ["Write <think> first", undefined, "Write <think> first"],
 ])("reasoning in %j", (text, reasoning, answer) => expect(splitReasoning(text)).toEqual({ reasoning, answer }));
 
-test("JSON is indented only when that changes no number", () => {
-  expect(prettyJson('{"a":1}')).toBe('{\n  "a": 1\n}');
-  for (const text of ['{"id":12345678901234567890}', '{"x":1.0}', '{"city":"Ro']) expect(prettyJson(text)).toBe(text);
+test("JSON is indented, and nothing else about it changes", () => {
+  expect(prettyJson('{"9":1.0,"1":[],"1":"a,\\":{"}')).toBe('{\n  "9": 1.0,\n  "1": [],\n  "1": "a,\\":{"\n}');
+  for (const text of ["12345678901234567890", '{"city":"Ro']) expect(prettyJson(text)).toBe(text);
 });
 
 test("surprise grows as probability falls", () =>

@@ -7,13 +7,13 @@ export interface Turn {
   calls: { call: ToolCall; result?: Message }[];
 }
 
-/** Messages as they are shown: each tool result moves beside the call that asked for it. */
-export function toTurns(messages: Message[]): Turn[] {
+/** Messages as they are shown: each tool result moves beside the call that asked for it, unless `asStored`. */
+export function toTurns(messages: Message[], asStored = false): Turn[] {
   const turns: Turn[] = [];
   for (const message of messages) {
     // Some servers use the same ids in every turn, so only the latest turn's calls can be meant.
     const waiting = turns.at(-1)?.calls.find(({ call, result }) => !result && call.id === message.tool_call_id);
-    if (message.role === "tool" && waiting) {
+    if (message.role === "tool" && waiting && !asStored) {
       waiting.result = message;
     } else {
       const legacy = message.function_call ? [{ type: "function" as const, function: message.function_call }] : [];
@@ -31,7 +31,7 @@ export function splitReasoning(text: string): { reasoning: string | undefined; a
 }
 
 type Fields = Record<string, unknown>;
-const fieldsOf = (value: unknown) => (value && typeof value === "object" ? (value as Fields) : {});
+export const fieldsOf = (value: unknown) => (value && typeof value === "object" ? (value as Fields) : {});
 
 export type Shown =
   | { kind: "text" | "thinking"; text: string }
@@ -97,15 +97,27 @@ export function briefJson(value: unknown): string {
   return JSON.stringify(value, clip, 2);
 }
 
-/** JSON with indentation, or the text as it is. Numbers keep their spelling, which parsing would round. */
-export function prettyJson(text: string): string {
+const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{[]\s*[}\]]|[{}[\],:]|[^\s{}[\],:"]+/g;
+const DEEPEST_INDENT = 30;
+
+/** JSON with indentation, or the text as it is. Parsed, it would lose repeated keys, their order, and long numbers. */
+export function prettyJson(text: string, shorten = (token: string) => token): string {
   try {
-    const value = JSON.parse(text);
-    const numbers = text.replace(/"(?:[^"\\]|\\.)*"/g, "").match(/-?\d[\d.eE+-]*/g) ?? [];
-    return numbers.every((number) => String(Number(number)) === number) ? JSON.stringify(value, null, 2) : text;
+    JSON.parse(text);
   } catch {
     return text;
   }
+  let depth = 0;
+  const newLine = (by: number) => {
+    depth += by;
+    return `\n${"  ".repeat(Math.min(depth, DEEPEST_INDENT))}`;
+  };
+  const tokens = (text.match(JSON_TOKEN) ?? []).map((token) => {
+    if (token === "{" || token === "[") return token + newLine(1);
+    if (token === "}" || token === "]") return newLine(-1) + token;
+    return token === "," ? token + newLine(0) : token === ":" ? ": " : shorten(token);
+  });
+  return tokens.join("");
 }
 
 /** From 0 for a token that the model was sure of, to 1 for one that it gave under 1%. */

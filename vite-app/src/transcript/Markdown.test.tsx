@@ -1,15 +1,11 @@
+import fc from "fast-check";
 import { renderToStaticMarkup } from "react-dom/server";
 import { expect, test } from "vitest";
 import Markdown from "./Markdown";
+import { SEEDED, TEXTS, textOf } from "./texts.test-data";
 
 const html = (text: string) => renderToStaticMarkup(<Markdown text={text} />);
-const visible = (text: string) =>
-  html(text)
-    .replace(/<[^>]+>/g, "")
-    .replaceAll("&lt;", "<")
-    .replaceAll("&gt;", ">")
-    .replaceAll("&quot;", '"')
-    .replaceAll("&amp;", "&");
+const visible = (text: string) => textOf(html(text)).trim();
 const formulas = (text: string) => html(text).match(/class="formula"/g)?.length ?? 0;
 
 test.each([
@@ -23,6 +19,16 @@ test.each([
   "<!-- hidden -->",
   "about ~5 or ~6",
   "f[i](x)",
+  ">= 18",
+  "> 5 is too many",
+  "__init__ and _private_",
+  "f(*args, **kwargs) for *.py and a/*",
+  "match .*foo.* here",
+  "\\(\\d+\\)-\\[a-z\\]",
+  "Use \\(\\w+\\) or \\[.*\\] or ^a$|^b$",
+  "$PATH:$HOME",
+  "&lt; is &#60;",
+  "C:\\*.txt",
   "<script>alert(1)</script>",
   '<img src="x" onerror="alert(1)">',
 ])("%j is shown as it was written", (text) => expect(visible(text)).toBe(text));
@@ -35,7 +41,26 @@ test.each([
   ["`$x$` and\n```\n$y$\n```", 0],
 ])("%j has %i formulas", (text, count) => expect(formulas(text)).toBe(count));
 
-test("Markdown is drawn", () => expect(html("**a**\n\n- b\n\n| c |\n|-|\n| d |")).toMatch(/<strong>a.*<li>b.*<td>d/s));
+test.each([
+  ["1945. The war ended that September.", "1945. The war ended that September."],
+  ["1. a\n1. b\n7) c\n\n- 5\n+ 3", "1. a 1. b 7) c - 5 + 3"],
+  ["| a |\n|-|\n| 1 | 2 |", "| a | |-| | 1 | 2 |"],
+])("%j keeps its numbers", (text, shown) => expect(visible(text).replace(/\s+/g, " ").trim()).toBe(shown));
+
+test("Rendered keeps every digit and comparison, in order, and adds no dollar", () => {
+  const signs = (text: string) => text.replace(/[^\d<>=+/^_%&]/g, "");
+  const dollars = (text: string) => text.split("$").length;
+  fc.assert(
+    fc.property(TEXTS, (text) => {
+      expect(signs(visible(text))).toBe(signs(text));
+      expect(dollars(visible(text))).toBeLessThanOrEqual(dollars(text));
+    }),
+    { ...SEEDED, numRuns: 1000 },
+  );
+}, 60_000);
+
+test("Markdown is drawn", () =>
+  expect(html("**a**\n\n- b\n\n| c |\n|-|\n| d |")).toMatch(/<strong>a.*<li>.*b.*<td>d/s));
 
 test.each(["https://example.invalid/a.png", "//example.invalid/a.png", "/api/export", "data:image/svg+xml,x"])(
   "the image %s is not fetched",

@@ -1,13 +1,21 @@
 import "katex/dist/katex.min.css";
 import katex from "katex";
 import { memo } from "react";
-import ReactMarkdown, { type Components, type Options } from "react-markdown";
+import ReactMarkdown, { type Components } from "react-markdown";
 import remarkGfm from "remark-gfm";
-import remarkMath from "remark-math";
-import { isWebAddress, prepareMarkdown } from "../lib/markdown";
+import { isWebAddress } from "../lib/addresses";
+import { faithful, holdFormulas } from "../lib/markdown";
 import { Picture } from "./Picture";
 
 const KATEX = { trust: false, strict: "ignore", maxSize: 10 } as const;
+
+function isMaths(tex: string): boolean {
+  try {
+    return Boolean(katex.renderToString(tex, { ...KATEX, displayMode: true, output: "mathml" }));
+  } catch {
+    return false;
+  }
+}
 
 /** KaTeX builds the elements itself, since its markup has style attributes, which the page's policy forbids. */
 function Formula({ tex, displayMode }: { tex: string; displayMode: boolean }) {
@@ -19,16 +27,11 @@ function Formula({ tex, displayMode }: { tex: string; displayMode: boolean }) {
       element.textContent = tex;
     }
   }
-  return <span className="formula" ref={draw} />;
+  return <span className="formula" title={tex} ref={draw} />;
 }
 
 const components: Components = {
-  code: ({ className = "", children }) =>
-    className.includes("language-math") ? (
-      <Formula tex={String(children)} displayMode={!className.includes("math-inline")} />
-    ) : (
-      <code>{children}</code>
-    ),
+  var: ({ className, children }) => <Formula tex={String(children)} displayMode={className === "display"} />,
   img: ({ src, alt }) => <Picture url={typeof src === "string" ? src : ""} alt={alt} />,
   a: ({ href = "", children }) =>
     isWebAddress(href) ? (
@@ -36,28 +39,19 @@ const components: Components = {
         {children}
       </a>
     ) : (
-      // f[i](x) is more often code than a link, so nothing of it is dropped.
-      <>
-        [{children}]({href})
-      </>
+      children
     ),
-};
-
-const options: Options = {
-  components,
-  remarkPlugins: [
-    [remarkGfm, { singleTilde: false }],
-    [remarkMath, { singleDollarTextMath: false }],
-  ],
-  // `img` and `a` are the only ones that are given an address, and they check it.
-  urlTransform: (url) => url,
 };
 
 /** HTML in the text is shown as text: this renderer builds elements, and never parses markup. */
 export default memo(function Markdown({ text }: { text: string }) {
+  const held = holdFormulas(text, isMaths);
   return (
     <div className="prose">
-      <ReactMarkdown {...options}>{prepareMarkdown(text)}</ReactMarkdown>
+      {/* `img` and `a` are the only ones that are given an address, and they check it. */}
+      <ReactMarkdown components={components} remarkPlugins={[remarkGfm, [faithful, held]]} urlTransform={(url) => url}>
+        {held.source}
+      </ReactMarkdown>
     </div>
   );
 });

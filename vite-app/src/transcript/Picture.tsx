@@ -1,5 +1,5 @@
 import { ImageOff } from "lucide-react";
-import { isEmbeddedImage, isWebAddress } from "../lib/markdown";
+import { isEmbeddedImage, isWebAddress } from "../lib/addresses";
 
 /** A remote address could carry data out or tell its owner who is reading, so it is never fetched unasked. */
 export function Picture({ url, alt }: { url: string; alt?: string }) {
@@ -13,7 +13,7 @@ export function Picture({ url, alt }: { url: string; alt?: string }) {
           {url}
         </a>
       ) : (
-        <span className="clip">{url.slice(0, 80)}</span>
+        <span className="clip">{url.slice(0, 2000)}</span>
       )}
     </span>
   );

@@ -12,7 +12,13 @@ function describe({ id, sampled, logprob }: Token): string {
   return `id ${id} · logprob ${mean(logprob)} · probability ${percent(Math.exp(logprob))}`;
 }
 
-const Sample = memo(function Sample({ tokens, label }: { tokens: Token[]; label: string | undefined }) {
+interface SampleProps {
+  tokens: Token[];
+  label: string | undefined;
+  inLoss: number | null | undefined;
+}
+
+const Sample = memo(function Sample({ tokens, label, inLoss }: SampleProps) {
   const sampled = tokens.filter((token) => token.sampled);
   const logprobs = sampled.flatMap((token) => (token.logprob === null ? [] : [Number(token.logprob)]));
   return (
@@ -21,7 +27,8 @@ const Sample = memo(function Sample({ tokens, label }: { tokens: Token[]; label:
         facts={[
           ["Sample", label],
           ["Tokens", count(tokens.length)],
-          ["In the loss", count(sampled.length)],
+          ["Sampled", count(sampled.length)],
+          ["In the loss", inLoss != null && count(inLoss)],
           ["Mean logprob", logprobs.length > 0 && mean(logprobs.reduce((a, b) => a + b) / logprobs.length)],
         ]}
       />
@@ -41,18 +48,24 @@ const Sample = memo(function Sample({ tokens, label }: { tokens: Token[]; label:
   );
 });
 
-/** The sequences that a trainer would get from a rollout. */
+/** The sequences of a rollout, as they were sampled. */
 export function TokenStrip({ id }: { id: string }) {
   const query = useApi<Tokens>([`row:${id}`], `tokens/${encodeURIComponent(id)}`);
   return (
     <Loaded query={query}>
-      {({ samples, note }) => (
+      {({ samples, note, in_loss: inLoss }) => (
         <>
           {note && <Notice>{note}</Notice>}
+          {inLoss === 0 && samples.length > 0 && (
+            <Notice>
+              None of these tokens was trained on. The trainer masks a rollout with no score, and with
+              mask_truncated_completions one that was cut off.
+            </Notice>
+          )}
           {samples.length > 0 && (
             <div className="inline wrap muted">
               <span className="tokens">
-                <span className="token">masked</span> <span className="token sampled">sampled</span>
+                <span className="token">context</span> <span className="token sampled">sampled</span>
               </span>
               <span className="grow" />
               likely <span className="ramp" /> under 1%
@@ -62,6 +75,7 @@ export function TokenStrip({ id }: { id: string }) {
             <Sample
               key={index}
               tokens={tokens}
+              inLoss={inLoss}
               label={samples.length > 1 ? `${index + 1} of ${samples.length}` : undefined}
             />
           ))}

@@ -2,7 +2,7 @@ import { Fragment, type ReactNode } from "react";
 import type { RowDetail, RowSummary } from "../api/types";
 import { Facts } from "../components/Controls";
 import { Result, ScoreBadge } from "../components/Marks";
-import { asText, count, duration, score, signed } from "../lib/format";
+import { count, dollars, duration, score, signed } from "../lib/format";
 
 interface Props {
   detail: RowDetail;
@@ -19,7 +19,7 @@ function explain({ summary, row }: RowDetail): [string, ReactNode][] {
         {summary.cause}
       </span>,
     ]);
-  if (row.ground_truth != null) lines.push(["Expected", asText(row.ground_truth)]);
+  if (summary.expected !== null) lines.push(["Expected", summary.expected]);
   if (result?.reason && result.reason !== summary.cause) lines.push(["Reason", result.reason]);
   if (result?.error && result.error !== summary.cause) lines.push(["Error", result.error]);
   for (const [name, metric] of Object.entries(result?.metrics ?? {})) {
@@ -72,12 +72,12 @@ export function Verdict({ detail, onSibling }: Props) {
         <dt>{siblings.length < 2 ? "Score" : summary.step === null ? "Repeats" : "Group"}</dt>
         <dd className="wrap">
           <Siblings detail={detail} onSibling={onSibling} />
-          {summary.truncated && <span className="badge warn">Truncated</span>}
+          {summary.truncated && <span className="badge warn">Truncated by {detail.limit}</span>}
           <Facts
             facts={[
               ["Advantage", summary.advantage !== null && signed(summary.advantage)],
               ["Tokens", usage && `${count(usage.prompt_tokens)} in, ${count(usage.completion_tokens)} out`],
-              ["Cost", cost != null && `$${Number(cost).toPrecision(2)}`],
+              ["Cost", cost != null && dollars(cost)],
               ["Time", summary.duration !== null && duration(summary.duration)],
             ]}
           />

@@ -1,4 +1,5 @@
 import { ArrowLeftRight, GitCompareArrows } from "lucide-react";
+import { Fragment } from "react";
 import { Link, useLocation } from "wouter";
 import { useApi } from "../api/client";
 import type { Comparison, Experiment } from "../api/types";
@@ -6,10 +7,11 @@ import { Facts, IconButton, Panel } from "../components/Controls";
 import { Interval } from "../components/Marks";
 import { Title } from "../components/Shell";
 import { Empty, Loaded, Notice } from "../components/States";
-import { count, mean, moment, shortModel, signed } from "../lib/format";
+import { Words } from "../components/Words";
+import { count, mean, moment, signed } from "../lib/format";
 import { groupBy } from "../lib/group";
-import { settingsOf } from "../lib/runs";
-import { compareUrl, runUrl } from "../lib/url";
+import { describeRun, settingsOf } from "../lib/runs";
+import { compareUrl, runUrl, useUrlState, withParams } from "../lib/url";
 import { Pairs } from "./Pairs";
 
 const VERDICTS = {
@@ -53,6 +55,7 @@ function Difference({ comparison }: { comparison: Comparison }) {
       <Facts
         facts={[
           ["Shared questions", count(comparison.questions)],
+          ["Left out, having failed in B", comparison.broke > 0 && count(comparison.broke)],
           ["Standard error", comparison.standard_error !== null && mean(comparison.standard_error)],
           ["p", p < 0.001 ? "< 0.001" : p.toFixed(3)],
           ["Smallest detectable change", detectable !== null && mean(detectable)],
@@ -71,7 +74,7 @@ function Side({ side, run, value }: { side: string; run: Experiment; value: numb
       </div>
       <div>
         <div className="clip" title={run.model ?? undefined}>
-          {shortModel(run.model)}
+          {describeRun(run)}
         </div>
         <div className="clip muted" title={settingsOf(run)}>
           {settingsOf(run)}
@@ -105,6 +108,22 @@ function Result({ a, b }: { a: string; b: string }) {
               {comparison.changes.map((change) => change.replace(/^completion_params\./, "")).join(" · ")}
             </p>
           )}
+          {comparison.wordings.length > 0 && (
+            <section className="verdict card wordings" aria-label="What changed">
+              <dl>
+                {comparison.wordings.map(({ subject, where, before, after }, index) => (
+                  <Fragment key={index}>
+                    <dt>
+                      {subject} <div className="faint">{where}</div>
+                    </dt>
+                    <dd>
+                      <Words before={before} after={after} />
+                    </dd>
+                  </Fragment>
+                ))}
+              </dl>
+            </section>
+          )}
           <Pairs comparison={comparison} path={`${path}/pairs`} topics={topics} />
         </>
       )}
@@ -121,7 +140,7 @@ interface PickerProps {
 
 function Picker({ label, runs, value = "", onChange }: PickerProps) {
   const describe = (run: Experiment) =>
-    [shortModel(run.model), moment(run.created_at), mean(run.summary?.score), run.experiment_id].join(" · ");
+    [describeRun(run), moment(run.created_at), mean(run.summary?.score), run.experiment_id].join(" · ");
   return (
     <label className="inline">
       <strong>{label}</strong>
@@ -143,10 +162,11 @@ function Picker({ label, runs, value = "", onChange }: PickerProps) {
 
 export function CompareView({ a, b }: { a?: string; b?: string }) {
   const [, navigate] = useLocation();
+  // B waits here while there is no A.
+  const [{ second }] = useUrlState();
   const all = useApi<{ runs: Experiment[] }>(["runs"], "runs", { limit: 300 }).data?.runs ?? [];
   const runs = all.filter((run) => run.kind === "eval");
-  const go = (first: string, second: string | undefined) =>
-    navigate(compareUrl(first, second ?? "").replace(/\/$/, ""));
+  const go = (first: string, other: string | undefined) => navigate(compareUrl(first, other ?? "").replace(/\/$/, ""));
   // The likeliest comparison: the named or the latest run, against the run of the same eval before it.
   const before = (run: Experiment) => runs.slice(runs.indexOf(run) + 1).find((other) => other.name === run.name);
   const later = a ? runs.find((run) => run.experiment_id === a) : runs.find(before);
@@ -158,14 +178,19 @@ export function CompareView({ a, b }: { a?: string; b?: string }) {
         <h1 className="grow" style={{ minWidth: 100 }}>
           Compare
         </h1>
-        <Picker label="A" runs={runs} value={a} onChange={(id) => go(id, b)} />
+        <Picker label="A" runs={runs} value={a} onChange={(id) => go(id, b ?? second)} />
         <IconButton icon={ArrowLeftRight} label="Swap A and B" disabled={!a || !b} onClick={() => b && go(b, a)} />
-        <Picker label="B" runs={runs} value={b} onChange={(id) => (a ? go(a, id) : go(id, undefined))} />
+        <Picker
+          label="B"
+          runs={runs}
+          value={b ?? second}
+          onChange={(id) => (a ? go(a, id) : navigate(withParams("/compare", { second: id })))}
+        />
       </header>
       {a && b ? (
         <Result a={a} b={b} />
       ) : (
-        <Empty icon={GitCompareArrows} title={a ? "Choose a second run" : "Choose two runs"}>
+        <Empty icon={GitCompareArrows} title={a || second ? "Choose a second run" : "Choose two runs"}>
           <p>Their questions are paired, which shows a smaller change than two separate scores can.</p>
           {later && earlier && (
             <Link

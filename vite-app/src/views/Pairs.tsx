@@ -2,19 +2,21 @@ import { Equal } from "lucide-react";
 import { useState } from "react";
 import type { Topics } from "../api/client";
 import { usePaged } from "../api/paged";
-import type { Comparison, Pair } from "../api/types";
+import type { Comparison, Experiment, Pair } from "../api/types";
 import { Segments } from "../components/Controls";
 import { Answer, GroupScore, text } from "../components/columns";
 import { Drawer } from "../components/Drawer";
 import { type Column, Grid } from "../components/Grid";
 import { Empty, Failure } from "../components/States";
 import { useUsefulColumns } from "../components/usefulColumns";
-import { score, shortModel, signed } from "../lib/format";
+import { MISSING, score, signed } from "../lib/format";
 import { useKeys } from "../lib/keys";
+import { describeRun } from "../lib/runs";
 import { toIndex, useUrlState } from "../lib/url";
+import { Differences } from "../transcript/Differences";
 import { Transcript, ViewTabs } from "../transcript/Transcript";
 
-const change = ({ a, b }: Pair) => (b.mean ?? 0) - (a.mean ?? 0);
+const change = ({ a, b }: Pair) => (a.mean === null || b.mean === null ? NaN : b.mean - a.mean);
 const CLOSED = { a: undefined, b: undefined, at: undefined };
 
 const COLUMNS: Column<Pair>[] = [
@@ -24,7 +26,7 @@ const COLUMNS: Column<Pair>[] = [
     right: true,
     cell: (pair) => (
       <strong className={change(pair) > 0 ? "good" : change(pair) < 0 ? "bad" : "faint"}>
-        {signed(change(pair), score)}
+        {Number.isNaN(change(pair)) ? MISSING : signed(change(pair), score)}
       </strong>
     ),
   },
@@ -41,20 +43,27 @@ const COLUMNS: Column<Pair>[] = [
 function telling(pair: Pair, side: "a" | "b"): string | undefined {
   const direction = change(pair) > 0 === (side === "b") ? -1 : 1;
   const scored = pair[side].rows.filter((row) => row.score !== null);
-  return scored.toSorted((x, y) => direction * ((x.score ?? 0) - (y.score ?? 0)))[0]?.rollout_id;
+  const [first = pair[side].rows[0]] = scored.toSorted((x, y) => direction * ((x.score ?? 0) - (y.score ?? 0)));
+  return first?.rollout_id;
 }
 
 /** The questions that two runs share, largest change first, and their transcripts side by side. */
 export function Pairs({ comparison, path, topics }: { comparison: Comparison; path: string; topics: Topics }) {
   const [url, update] = useUrlState();
-  const { improved, regressed, questions } = comparison;
+  const { improved, regressed, questions, broke, mended } = comparison;
   const options = [
+    ...(broke ? [{ value: "broke", label: "Failed in B", count: broke }] : []),
     { value: "regressed", label: "Regressed", count: regressed },
     { value: "improved", label: "Improved", count: improved },
     { value: "unchanged", label: "Unchanged", count: questions - improved - regressed },
+    ...(mended ? [{ value: "mended", label: "Failed in A", count: mended }] : []),
   ];
   const shown = options.find(({ value }) => value === url.show) ?? options.find(({ count }) => count > 0);
-  const list = usePaged<Pair>({ topics, path, params: { show: shown?.value }, items: "pairs" }, shown?.count);
+  const list = usePaged<Pair>(
+    { topics, path, params: { show: shown?.value }, items: "pairs" },
+    shown?.count,
+    toIndex(url.at),
+  );
   const columns = useUsefulColumns(
     COLUMNS,
     list.loaded.flatMap(([, pair]) => pair.a.rows),
@@ -111,21 +120,25 @@ export function Pairs({ comparison, path, topics }: { comparison: Comparison; pa
         <Drawer
           wide
           title={line === undefined ? "Side by side" : `${shown?.label} ${line + 1} of ${list.count}`}
-          tools={<ViewTabs tokens={false} />}
+          tools={<ViewTabs paired />}
           onMove={move}
           onClose={() => update(CLOSED)}
         >
-          <div className="sides">
-            {(["a", "b"] as const).map((side) => (
-              <section key={side} aria-label={`Run ${side.toUpperCase()}`}>
-                <header className="clip">
-                  <strong>{side.toUpperCase()}</strong>&ensp;{shortModel(comparison[side].model)}&ensp;
-                  <span className="faint">{comparison[side].experiment_id}</span>
-                </header>
-                <Transcript id={url[side] ?? ""} onSibling={(row) => update({ [side]: row.rollout_id })} />
-              </section>
-            ))}
-          </div>
+          {url.view === "words" ? (
+            <Differences a={url.a ?? ""} b={url.b ?? ""} />
+          ) : (
+            <div className="sides">
+              {(["a", "b"] as const).map((side) => (
+                <section key={side} aria-label={`Run ${side.toUpperCase()}`}>
+                  <header className="clip">
+                    <strong>{side.toUpperCase()}</strong>&ensp;{describeRun(comparison[side] as Experiment)}&ensp;
+                    <span className="faint">{comparison[side].experiment_id}</span>
+                  </header>
+                  <Transcript id={url[side] ?? ""} onSibling={(row) => update({ [side]: row.rollout_id })} />
+                </section>
+              ))}
+            </div>
+          )}
         </Drawer>
       )}
     </section>

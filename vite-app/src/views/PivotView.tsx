@@ -4,11 +4,12 @@ import { useApi } from "../api/client";
 import type { Cell, Pivot } from "../api/types";
 import { Legend, PivotChart } from "../charts/series";
 import { Panel } from "../components/Controls";
-import { FieldFilters, useFields } from "../components/Filters";
+import { FieldFilters, QuickFilters, useFields } from "../components/Filters";
 import { Title } from "../components/Shell";
-import { Empty, Loaded } from "../components/States";
-import { addFilters, fieldLabel } from "../lib/filters";
+import { Empty, Loaded, Notice } from "../components/States";
+import { addFilters, fieldLabel, selectionOf } from "../lib/filters";
 import { count, mean, plural, range, score } from "../lib/format";
+import { toldApart } from "../lib/labels";
 import { keyLabel, toMatrix } from "../lib/pivot";
 import { useUrlState, withParams } from "../lib/url";
 
@@ -17,6 +18,10 @@ const NONE = "none";
 const DEFAULTS = { rows: "name", then_by: "kind", columns: "model", value: "score", aggregate: "mean" };
 const AGGREGATES = ["mean", "sum", "min", "max", "count"];
 const MOST_BARS = 240;
+const LONGEST_LABEL = 48;
+const ANOTHER = "another field…";
+
+const isMixed = (cell: Cell) => cell.training > 0 && cell.training < cell.rollouts;
 
 type Settings = typeof DEFAULTS;
 
@@ -38,9 +43,14 @@ function Choose({
       <select
         style={{ width: name === "aggregate" ? 80 : 130 }}
         value={value}
-        onChange={(event) => update({ [name]: event.target.value })}
+        onChange={(event) =>
+          update({
+            [name]:
+              (event.target.value === ANOTHER ? prompt("A field, or a $.json.path") : event.target.value) || value,
+          })
+        }
       >
-        {[...new Set([...options, value])].map((option) => (
+        {[...new Set([...options, value, ...(name === "aggregate" ? [] : [ANOTHER])])].map((option) => (
           <option key={option} value={option}>
             {fieldLabel(option)}
           </option>
@@ -59,12 +69,13 @@ function CellView({ cell, href, aggregate }: { cell: Cell; href: string; aggrega
     <Link href={href} title="Show these rows">
       <strong>{aggregate === "count" ? count(cell.value) : (aggregate === "mean" ? mean : score)(cell.value)}</strong>
       <small>{[cell.ci_low != null && range(cell.ci_low, cell.ci_high), rows].filter(Boolean).join(" · ")}</small>
+      {isMixed(cell) && <small className="warn">{count(cell.training)} from training</small>}
     </Link>
   );
 }
 
 function Results({ pivot, settings }: { pivot: Pivot; settings: Settings }) {
-  const [{ filterConfig }] = useUrlState();
+  const [url] = useUrlState();
   if (pivot.cells.length === 0) return <Empty icon={Inbox} title="No rows to pivot" />;
   const matrix = toMatrix(pivot.cells);
   const rowFields = [settings.rows, settings.then_by].filter((field) => field !== NONE);
@@ -72,20 +83,25 @@ function Results({ pivot, settings }: { pivot: Pivot; settings: Settings }) {
   const measure = `${settings.aggregate} of ${fieldLabel(settings.value)}`.replace(/^./, (letter) =>
     letter.toUpperCase(),
   );
-  function tableUrl(cell: Cell) {
-    const keys = [...cell.row, cell.column];
-    const filters = [...rowFields, ...(split ? [settings.columns] : [])].map((field, i) => ({
-      field,
-      operator: "==",
-      value: keys[i],
-    }));
-    return withParams("/table", { filterConfig: addFilters(filterConfig, filters) });
-  }
+  const tableUrl = (cell: Cell) =>
+    withParams("/table", { ...selectionOf(url), filterConfig: addFilters(url.filterConfig, cell.filters) });
+  const headings = toldApart(matrix.columns.map(keyLabel), LONGEST_LABEL);
+  const labels = rowFields.map((_, i) =>
+    toldApart(
+      matrix.rows.map(({ keys }) => keyLabel(keys[i] ?? null)),
+      LONGEST_LABEL,
+    ),
+  );
   return (
     <>
+      {pivot.cells.some(isMixed) && (
+        <Notice>
+          Some cells mix training rollouts with an eval's rows. To keep them apart, split or filter by kind.
+        </Notice>
+      )}
       <Panel
         title={measure}
-        aside={split && matrix.columns.length <= 8 && <Legend names={matrix.columns.map(keyLabel)} />}
+        aside={split && matrix.columns.length <= 24 && <Legend names={matrix.columns.map(keyLabel)} />}
       >
         {matrix.rows.length * matrix.columns.length <= MOST_BARS ? (
           <PivotChart height={220} matrix={matrix} />
@@ -104,23 +120,27 @@ function Results({ pivot, settings }: { pivot: Pivot; settings: Settings }) {
                   </th>
                 ))}
                 {matrix.columns.map((column, index) => (
-                  <th key={index} scope="col">
-                    {split ? keyLabel(column) : measure}
+                  <th key={index} scope="col" title={split ? keyLabel(column) : undefined}>
+                    {split ? headings[index] : measure}
                   </th>
                 ))}
               </tr>
             </thead>
             <tbody>
-              {matrix.rows.map(({ keys, cells }) => (
+              {matrix.rows.map(({ keys, cells }, line) => (
                 <tr key={JSON.stringify(keys)}>
                   {keys.map((key, index) => (
                     <th key={index} scope="row" title={keyLabel(key)}>
-                      {keyLabel(key)}
+                      {labels[index]?.[line]}
                     </th>
                   ))}
                   {cells.map((cell, index) => (
                     <td key={index}>
-                      {cell && <CellView cell={cell} href={tableUrl(cell)} aggregate={settings.aggregate} />}
+                      {cell ? (
+                        <CellView cell={cell} href={tableUrl(cell)} aggregate={settings.aggregate} />
+                      ) : (
+                        <span className="faint">no rows</span>
+                      )}
                     </td>
                   ))}
                 </tr>
@@ -136,12 +156,12 @@ function Results({ pivot, settings }: { pivot: Pivot; settings: Settings }) {
 export function PivotView() {
   const [url] = useUrlState();
   const settings: Settings = { ...DEFAULTS, ...url };
-  const { filterConfig } = url;
-  const fields = useFields({ filterConfig });
+  const selection = selectionOf(url);
+  const fields = useFields(selection);
   const params = Object.keys(DEFAULTS).map((name) => [name, settings[name as keyof Settings]]);
   const query = useApi<Pivot>(["rows"], "pivot", {
     ...Object.fromEntries(params.filter(([, value]) => value !== NONE)),
-    filterConfig,
+    ...selection,
   });
   return (
     <main className="page">
@@ -151,7 +171,7 @@ export function PivotView() {
           <h1>Pivot</h1>
           <div className="meta">Any field against any other. Unscored rows count in no score.</div>
         </div>
-        <Link href={withParams("/table", { filterConfig })} className="button">
+        <Link href={withParams("/table", selection)} className="button">
           <Rows3 />
           Show the rows
         </Link>
@@ -163,6 +183,7 @@ export function PivotView() {
         <Choose label="Show the" name="aggregate" value={settings.aggregate} options={AGGREGATES} />
         <Choose label="of" name="value" value={settings.value} options={fields} />
         <FieldFilters />
+        <QuickFilters all />
       </div>
       <Loaded query={query}>{(pivot) => <Results pivot={pivot} settings={settings} />}</Loaded>
     </main>

@@ -26,7 +26,7 @@ export function RowView({ id }: { id: string }) {
             <h2 className="grow clip">
               {rowTitle(detail.summary)}&ensp;<span className="faint mono">{id}</span>
             </h2>
-            <ViewTabs tokens={detail.has_tokens} />
+            <ViewTabs detail={detail} />
           </div>
         )}
         <Transcript id={id} onSibling={(row) => navigate(withParams(rowUrl(row.rollout_id), { view }))} />

@@ -9,9 +9,9 @@ import { RowBrowser } from "../components/RowBrowser";
 import { RunPanels } from "../components/RunPanels";
 import { Title } from "../components/Shell";
 import { Loaded, Notice } from "../components/States";
-import { addFilters } from "../lib/filters";
+import { addFilters, selectionOf } from "../lib/filters";
 import { duration, moment } from "../lib/format";
-import { settingsOf } from "../lib/runs";
+import { caseOf, settingsOf } from "../lib/runs";
 import { runUrl, useUrlState, withParams } from "../lib/url";
 import { Training } from "./Training";
 
@@ -21,9 +21,12 @@ const TRAINING_TABS = [
 ];
 
 function Heading({ run }: { run: Experiment }) {
-  const [{ tab = "" }, update] = useUrlState();
-  const settings = settingsOf(run);
-  const filterConfig = addFilters(undefined, [{ field: "experiment_id", operator: "==", value: run.experiment_id }]);
+  const [url, update] = useUrlState();
+  const { tab = "" } = url;
+  const settings = [run.fingerprint?._label, caseOf(run), settingsOf(run)].filter(Boolean).join(" · ");
+  const filterConfig = addFilters(url.filterConfig, [
+    { field: "experiment_id", operator: "==", value: run.experiment_id },
+  ]);
   const training = run.kind === "training";
   return (
     <header className="page-head">
@@ -41,9 +44,9 @@ function Heading({ run }: { run: Experiment }) {
         </div>
         <div className="meta">
           {run.model && (
-            <span>
+            <span className="shrinks" title={run.model}>
               <Box />
-              {run.model}
+              <span className="clip">{run.model}</span>
             </span>
           )}
           {settings && (
@@ -78,6 +81,7 @@ function Heading({ run }: { run: Experiment }) {
       )}
       <Link
         href={withParams("/pivot", {
+          ...selectionOf(url),
           filterConfig,
           rows: training ? "step" : "outcome",
           then_by: "none",
@@ -125,6 +129,7 @@ export function RunView({ id }: { id: string }) {
                 <Notice>This run stopped before its end, so its figures cover only the rows that finished.</Notice>
               )
             )}
+            {Boolean(run.summary?.remarks?.length) && <Notice>{run.summary?.remarks?.join("\n")}</Notice>}
             {run.kind === "training" && tab !== "rows" ? <Training run={run} /> : <Rows run={run} />}
           </>
         )}

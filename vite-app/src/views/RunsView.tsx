@@ -1,4 +1,4 @@
-import { FlaskConical, GitCompareArrows, SearchX } from "lucide-react";
+import { FlaskConical, GitCompareArrows, SearchX, Trophy } from "lucide-react";
 import { createContext, use, useState } from "react";
 import { Link, useLocation } from "wouter";
 import { useApi, useProgress } from "../api/client";
@@ -10,10 +10,10 @@ import { type Column, Grid } from "../components/Grid";
 import { Interval, Meter, RunStatus, totalOf } from "../components/Marks";
 import { Title } from "../components/Shell";
 import { Empty, Failure, Loaded, Loading } from "../components/States";
-import { count, domainOf, duration, MISSING, mean, moment, plural, range, shortModel } from "../lib/format";
+import { count, dollars, domainOf, duration, MISSING, mean, moment, plural, range } from "../lib/format";
 import { useKeys } from "../lib/keys";
-import { settingsOf, trendOf, unscored } from "../lib/runs";
-import { compareUrl, runUrl, useUrlState, withParams } from "../lib/url";
+import { caseOf, modelOf, settingsOf, trendOf, unscored } from "../lib/runs";
+import { chooseUrl, compareUrl, runUrl, useUrlState, withParams } from "../lib/url";
 
 const Choice = createContext({ chosen: [] as Experiment[], toggle: (_: Experiment) => {} });
 
@@ -40,7 +40,8 @@ function Score(run: Experiment) {
   return (
     <span className="inline num">
       <span style={{ flex: "none", minWidth: 96 }}>
-        <strong>{mean(score)}</strong> {run.status !== "finished" && <span className="sub">so far</span>}
+        <strong>{mean(score)}</strong>{" "}
+        {run.status !== "finished" && <span className="sub">{run.status === "running" ? "so far" : "partial"}</span>}
         {low != null && <div className="sub">{range(low, high)}</div>}
       </span>
       <Interval value={score} low={low} high={high} domain={domain} mark={run.passed_threshold?.success} />
@@ -69,6 +70,23 @@ function Truncated(run: Experiment) {
   return <span className={truncated ? "warn" : "faint"}>{count(truncated)}</span>;
 }
 
+function Cost(run: Experiment) {
+  const summary = useProgress(run)?.summary;
+  const roles = Object.entries(summary?.usage_by_role ?? {});
+  const hint = roles.map(([role, usage]) => `${role}: ${dollars(usage.cost_dollars)}`).join("\n");
+  return <span title={hint}>{dollars(roles.length ? summary?.total_cost_dollars : summary?.cost_dollars)}</span>;
+}
+
+const KEPT_END = 8;
+
+/** Checkpoints of one model differ at the end of their names, so a long name is clipped before that. */
+const keepEnd = (name: string) => (
+  <span className="ends">
+    <span className="clip">{name.slice(0, -KEPT_END)}</span>
+    {name.slice(-KEPT_END)}
+  </span>
+);
+
 const twoLines = (first: React.ReactNode, second: string, hint?: string | null) => (
   <>
     <div className="clip" title={hint ?? undefined}>
@@ -80,11 +98,17 @@ const twoLines = (first: React.ReactNode, second: string, hint?: string | null) 
   </>
 );
 
+/** Where a case comes among its eval's, for when nothing else that was recorded names it. */
+function placeOf(run: Experiment): string {
+  const { _slot: slot, _cases: cases = "1", _rollout_marks: recent } = run.fingerprint ?? {};
+  return slot && cases !== "1" && !recent ? `case ${Number.parseInt(slot, 10) + 1}` : "";
+}
+
 const COLUMNS: Column<Experiment>[] = [
   { title: "Compare", untitled: true, width: "32px", cell: Choose },
   {
     title: "Eval",
-    width: "minmax(150px, 1.3fr)",
+    width: "minmax(130px, 1.3fr)",
     cell: (run) =>
       twoLines(
         <Link href={runUrl(run.experiment_id)}>
@@ -97,15 +121,21 @@ const COLUMNS: Column<Experiment>[] = [
   {
     title: "Model",
     width: "minmax(120px, 1.3fr)",
-    cell: (run) => twoLines(run.model ? shortModel(run.model) : MISSING, settingsOf(run), run.model),
+    cell: (run) =>
+      twoLines(
+        run.model || run.fingerprint?._label ? keepEnd(modelOf(run)) : MISSING,
+        [caseOf(run) || placeOf(run), settingsOf(run)].filter(Boolean).join(" · "),
+        run.model,
+      ),
   },
   { title: "Status", width: "100px", cell: (run) => <RunStatus run={run} /> },
   { title: "Score, 95% interval", width: "minmax(180px, 1.4fr)", cell: Score },
-  { title: "Scored", width: "minmax(100px, 0.8fr)", right: true, cell: Scored },
-  { title: "Truncated", width: "84px", right: true, cell: Truncated },
+  { title: "Scored", width: "minmax(96px, 0.6fr)", right: true, cell: Scored },
+  { title: "Truncated", width: "78px", right: true, cell: Truncated },
+  { title: "Cost", width: "76px", right: true, cell: Cost },
   {
     title: "Started",
-    width: "140px",
+    width: "130px",
     right: true,
     cell: (run) => twoLines(moment(run.created_at), run.duration_seconds == null ? "" : duration(run.duration_seconds)),
   },
@@ -127,12 +157,20 @@ function CompareButton({ chosen }: { chosen: Experiment[] }) {
   // The older run is the baseline.
   const [a, b] = chosen.toSorted((x, y) => Date.parse(x.created_at) - Date.parse(y.created_at));
   if (!a || !b)
-    return <span className="faint">{a ? "Tick one more run to compare" : "Tick two runs to compare them"}</span>;
+    return <span className="faint">{a ? "Tick one more run to compare" : "Tick runs to compare them"}</span>;
   return (
-    <Link href={compareUrl(a.experiment_id, b.experiment_id)} className="button primary">
-      <GitCompareArrows />
-      Compare these two
-    </Link>
+    <>
+      <Link href={chooseUrl(chosen.map((run) => run.experiment_id))} className="button">
+        <Trophy />
+        Choose among {chosen.length}
+      </Link>
+      {chosen.length === 2 && (
+        <Link href={compareUrl(a.experiment_id, b.experiment_id)} className="button primary">
+          <GitCompareArrows />
+          Compare these two
+        </Link>
+      )}
+    </>
   );
 }
 
@@ -149,7 +187,7 @@ function RunList({ total }: { total: number }) {
   const open = (run: Experiment) => navigate(runUrl(run.experiment_id));
   const toggle = (run: Experiment) => {
     const others = chosen.filter((other) => other.experiment_id !== run.experiment_id);
-    setChosen(others.length < chosen.length ? others : [...others, run].slice(-2));
+    setChosen(others.length < chosen.length ? others : [...others, run]);
   };
   const move = (by: number) => () => setLine(Math.min(list.count - 1, Math.max(0, (line ?? -1) + by)));
   const current = line === undefined ? undefined : list.at(line);

@@ -2,10 +2,11 @@ import { Table2 } from "lucide-react";
 import { Link } from "wouter";
 import { RowBrowser } from "../components/RowBrowser";
 import { Title } from "../components/Shell";
+import { selectionOf } from "../lib/filters";
 import { useUrlState, withParams } from "../lib/url";
 
 export function TableView() {
-  const [{ filterConfig }] = useUrlState();
+  const [url] = useUrlState();
   return (
     <main className="page">
       <Title text="Table" />
@@ -14,7 +15,7 @@ export function TableView() {
           <h1>Table</h1>
           <div className="meta">The rows of every run, newest first.</div>
         </div>
-        <Link href={withParams("/pivot", { filterConfig })} className="button">
+        <Link href={withParams("/pivot", selectionOf(url))} className="button">
           <Table2 />
           Pivot
         </Link>

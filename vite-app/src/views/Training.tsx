@@ -17,7 +17,11 @@ const CHART_HEIGHT = 170;
 
 function Groups({ id, step }: { id: string; step: Step }) {
   const path = runPath(id, `/steps/${step.step}`);
-  const list = usePaged<Group>({ topics: [`run:${id}`], path, params: {}, items: "groups" }, step.groups);
+  const list = usePaged<Group>(
+    { topics: [`run:${id}`], path, params: {}, items: "groups" },
+    step.groups,
+    toIndex(useUrlState()[0].at),
+  );
   return (
     <RowList list={list} columns={COLUMNS.trainingGroups} unfold empty={<Empty icon={Inbox} title="No rollouts" />} />
   );
@@ -39,6 +43,15 @@ function Steps({ id, steps }: { id: string; steps: Step[] }) {
     return (
       <Empty icon={Inbox} title="No steps yet">
         <p>Each step appears once its rollouts have been scored.</p>
+      </Empty>
+    );
+  }
+  if (url.step && asked < 0) {
+    return (
+      <Empty icon={Inbox} title={`This run has no step ${url.step}`}>
+        <button type="button" className="button" onClick={() => update({ step: "", ...CLOSED })}>
+          Go to its latest, step {step.step}
+        </button>
       </Empty>
     );
   }
