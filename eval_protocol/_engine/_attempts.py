@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from eval_protocol._engine._jobs import Job, Lane, keep_identity
+from eval_protocol._engine._stages import Stages
 from eval_protocol._engine._tasks import being_cancelled
 from eval_protocol._spec import Evaluation
 from eval_protocol.exceptions import ConfigurationError, EvalProtocolError, StoreError, exception_for_status_code
@@ -22,7 +23,8 @@ _PLAYED_AGAIN = (
 
 
 class Attempts:
-    def __init__(self, evaluation: Evaluation, backends: Backends) -> None:
+    def __init__(self, evaluation: Evaluation, backends: Backends, stages: Stages) -> None:
+        self._stages = stages
         self._evaluation = evaluation
         self._processor = evaluation.rollout_processor
         self._plays = description_of(self._processor).plays
@@ -101,7 +103,7 @@ class Attempts:
             if job.attempts and any(call.role == POLICY for call in failed.execution_metadata.calls or ()):
                 remark(job.row, _PLAYED_AGAIN)
         job.attempts += 1
-        job.lane.logger.log(job.row)
+        self._stages.began(job)
         # A second attempt means that the first was no good, and replaying it would fail in the same way.
         replies = job.lane.cache.replies_for(job.row, replay=job.attempts == 1) if job.lane.cache else None
         ledger = self._ledgers[job.row.execution_metadata.rollout_id] = Ledger(job.row, self._backends, replies=replies)

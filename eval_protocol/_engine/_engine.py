@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
-from eval_protocol._engine._caller import Caller
 from eval_protocol._engine._loops import on_rollout_loop
 from eval_protocol._engine._pipeline import Pipeline
 from eval_protocol._engine._scoring import Scorer
+from eval_protocol._engine._stages import Stages
 from eval_protocol._spec import Evaluation
 from eval_protocol.models import CompletionParams
 from eval_protocol.policies import Backends, Meter
@@ -41,7 +41,9 @@ class Engine:
 
         A group has a row from each of `lanes`.
         """
-        pipeline = Pipeline(self._evaluation, self._scorer, Caller(), self._backends, lanes)
+        pipeline = Pipeline(
+            self._evaluation, self._scorer, self._backends, Stages(may_wait=not self._on_one_loop), lanes
+        )
 
         async def guarded() -> None:
             try:

@@ -27,6 +27,8 @@ class Lane:
 
     def __init__(self, logger: DatasetLogger, params: CompletionParams | None = None) -> None:
         self.logger = logger
+        self.keeps_only_the_last = False
+        """True for the store. A logger of the user's own sees every stage of a row."""
         self.params = params or {}
         self.own_policies: OwnPolicies | None = None
         """Takes the policy's turns in place of the model that the parameters name. Other roles keep theirs."""

@@ -8,6 +8,7 @@ from eval_protocol._engine._caller import Caller
 from eval_protocol._engine._failures import is_from_user_code
 from eval_protocol._engine._jobs import Job, Lane
 from eval_protocol._engine._scoring import Scorer
+from eval_protocol._engine._stages import Stages
 from eval_protocol._engine._tasks import all_or_none, cancel
 from eval_protocol._spec import Evaluation
 from eval_protocol.models import EvaluationRow, Inputs, Status, mend, undo_scoring
@@ -22,11 +23,15 @@ class RunStoppedError(Exception):
 
 
 class Pipeline:
-    """`stream` plays and scores. Whoever must act between the two, as training does, calls `play` and `score`."""
+    """`stream` plays and scores. Whoever must act between the two, as training does, calls `play` and `score`.
 
-    def __init__(self, evaluation: Evaluation, scorer: Scorer, caller: Caller, backends: Backends, lanes: int) -> None:
-        self.caller = caller
-        self.attempts = Attempts(evaluation, backends)
+    Make it on the caller's loop.
+    """
+
+    def __init__(self, evaluation: Evaluation, scorer: Scorer, backends: Backends, stages: Stages, lanes: int) -> None:
+        self.caller = Caller()
+        self.attempts = Attempts(evaluation, backends, stages)
+        self._stages = stages
         self._evaluation = evaluation
         self._scorer = scorer
         self._backends = backends
@@ -84,12 +89,12 @@ class Pipeline:
             job.lane.first_error = job.error
         if self._meter.holds(row):
             row.rollout_status = Status.aborted(_OUT_OF_BUDGET)
-            _log_ended(job)
+            self._log_ended(job)
             return
         if self._plays:
             self._meter.charge_own_client(row)
         if not row.rollout_status.is_error():
-            job.lane.logger.log(row)
+            self._stages.played(job)
         if breaker and (reason := breaker.trips(row.execution_metadata.row_index or 0, job.error)):
             raise RunStoppedError(f"Stopped because {reason}: {row.rollout_status.message}")
 
@@ -115,7 +120,7 @@ class Pipeline:
                 for job in ready:
                     _set_eval_status(undo_scoring(job.row), Status.aborted(_OUT_OF_BUDGET))
         for job in group:
-            _log_ended(job)
+            self._log_ended(job)
 
     async def call_scorer(self, jobs: Sequence[Job]) -> None:
         ledgers = [Ledger(job.row, self._backends, scoring=True, replies=_scoring_replies(job)) for job in jobs]
@@ -129,6 +134,12 @@ class Pipeline:
         finally:
             for job, ledger in zip(jobs, ledgers, strict=True):
                 ledger.close(job.row)
+
+    def _log_ended(self, job: Job) -> None:
+        if job.row.rollout_status.is_error():
+            job.row.evaluation_result = None
+            _set_eval_status(job.row, Status.error(job.row.rollout_status.message))
+        self._stages.now(job)
 
     def _close(self, job: Job) -> None:
         del self._open[job]
@@ -147,7 +158,7 @@ class Pipeline:
                 job.row.rollout_status = Status.aborted("The run was stopped")
             elif job.needs_score:
                 _set_eval_status(job.row, Status.aborted("The run was stopped before this row was scored"))
-            _log_ended(job)
+            self._log_ended(job)
             self._close(job)
 
 
@@ -162,10 +173,3 @@ def _scoring_replies(job: Job) -> Replies | None:
 def _set_eval_status(row: EvaluationRow, status: Status) -> None:
     if row.eval_metadata is not None:
         row.eval_metadata.status = status
-
-
-def _log_ended(job: Job) -> None:
-    if job.row.rollout_status.is_error():
-        job.row.evaluation_result = None
-        _set_eval_status(job.row, Status.error(job.row.rollout_status.message))
-    job.lane.logger.log(job.row)

@@ -34,6 +34,7 @@ _EXAMPLES = 5
 class Track(Lane):
     def __init__(self, experiment: Experiment, logger: DatasetLogger, version: str) -> None:
         super().__init__(logger)
+        self.keeps_only_the_last = isinstance(logger, SqliteDatasetLoggerAdapter)
         self.experiment = experiment
         self.tally = Tally()
         self.notes: list[Callable[[], str]] = []

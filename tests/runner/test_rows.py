@@ -6,6 +6,7 @@ import re
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -13,7 +14,7 @@ from packaging.version import Version
 
 from eval_protocol import Message, SingleTurnRolloutProcessor, run_evaluation
 from eval_protocol._spec._provenance import _git_version
-from eval_protocol.dataset_logger import DatasetLogger, default_logger
+from eval_protocol.dataset_logger import DatasetLogger, default_logger, logger_for
 from eval_protocol.exceptions import StoreError
 from eval_protocol.rollouts import RolloutProcessor
 from eval_protocol.runner import Settings
@@ -209,3 +210,19 @@ def test_keys_that_a_processor_puts_on_the_row_stay_out_of_the_results_file(db_p
     params = {"api_key": "sk-recorded-1", "azure_key": "sk-recorded-2", "headers": [("X-Id", "sk-recorded-3")]}
     run_one(is_right, sums(1), rollout_processor=Recording(), completion_params=[params])
     assert [path for path in db_path.parent.rglob("*.*") if b"sk-recorded" in path.read_bytes()] == []
+
+
+def test_a_stage_that_lasts_is_stored_as_it_was_before_the_scorer_had_the_row(model_server):
+    def stored_while(condition):
+        deadline = time.monotonic() + 20
+        while not (rows := [row for row in logger_for().store.read() if condition(row)]):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return rows[0]
+
+    def edits_and_waits(row):
+        row.messages.clear()
+        return stored_while(lambda stored: stored.rollout_status.is_finished()).get_answer() == "running"
+
+    model_server.script = lambda request: stored_while(lambda stored: True).get_outcome()
+    assert run_one(edits_and_waits, sums(1), model_server).summary.score == 1
