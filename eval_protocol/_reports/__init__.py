@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from eval_protocol._reports._markdown import comparison_report
     from eval_protocol._reports._outputs import summary_fields, write_file, write_rows
     from eval_protocol._reports._table import render_results
+    from eval_protocol._reports._transcript import message_text, transcript_text
     from eval_protocol._reports._wording import (
         brief_line,
         cause_lines,
@@ -42,11 +43,13 @@ __all__ = [
     "failure_text",
     "find_baseline",
     "gate_on_baseline",
+    "message_text",
     "protect_fuller_entry",
     "render_results",
     "score_text",
     "shows_flipped",
     "summary_fields",
+    "transcript_text",
     "usage_lines",
     "write_file",
     "write_requested_files",

@@ -64,6 +64,8 @@ class ExperimentResult(Model):
     examples: list[RowBrief] = Field(default_factory=list, repr=False)
     """A few rows to look at first: those that regressed, or else the lowest scores."""
     notes: list[str] = Field(default_factory=list)
+    transcripts: list[str] = Field(default_factory=list, repr=False)
+    """Of the row that --ep-row chose."""
     _rows: Iterable[EvaluationRow] = PrivateAttr(default=())
 
     @property

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -37,9 +37,11 @@ class _Entry(NamedTuple):
 
 
 class Dataset:
-    """`dataset[i]` is a new deep copy of row i, which has its `row_id`."""
+    """`dataset[i]` is a new deep copy of row i, which has its `row_id`. `only` keeps the rows with those ids."""
 
-    def __init__(self, evaluation: Evaluation, case: Case) -> None:
+    def __init__(self, evaluation: Evaluation, case: Case, only: Container[str | None] | None = None) -> None:
+        self.available = 0
+        """How many rows there were to keep."""
         self._spool = Spool()
         self._unpicklable: dict[int, EvaluationRow] = {}
         self.shared_id: str | None = None
@@ -47,12 +49,15 @@ class Dataset:
         fingerprint = hashlib.sha256()
         questions: dict[str | None, int] = {}
         for row, content, record in _prepared(evaluation, case):
+            self.available += 1
+            if only is not None and row.input_metadata.row_id not in only:
+                continue
             fingerprint.update(f"{row.input_metadata.row_id!a}{content}".encode())
             self._keep(row, record)
             question = hash(row.get_question())
             if questions.setdefault(row.input_metadata.row_id, question) != question:
                 self.shared_id = self.shared_id or row.input_metadata.row_id
-        if not len(self):
+        if not self.available:
             why = "no row has one of filtered_row_ids" if evaluation.filtered_row_ids is not None else "it has no rows"
             raise DatasetError(f"The dataset of {evaluation.name} is empty: {why}.")
         self.digest = fingerprint.hexdigest()[:16]

@@ -46,6 +46,8 @@ class Settings:
     save_baseline: StrPath | None = None
     resume: bool = False
     rescore: str | None = None
+    row: str | None = None
+    failed: str | None = None
     cache: bool = False
     max_cost: float | None = None
     rpm: float | None = None
@@ -60,6 +62,7 @@ class Settings:
     def __post_init__(self) -> None:
         if self.resume and self.rescore:
             raise ConfigurationError("--ep-resume and --ep-rescore cannot be combined. Re-score first, then resume.")
+        _check_part(self)
         _check_ray(self)
         for name in ("max_cost", "rpm", "tpm"):
             value = getattr(self, name)
@@ -84,6 +87,19 @@ def with_allowance(settings: Settings) -> Settings:
     """Cases that are run with the result share one budget and one pace."""
     allowance = settings._allowance or Allowance(settings.max_cost, settings.rpm, settings.tpm)
     return dataclasses.replace(settings, _allowance=allowance)
+
+
+def _check_part(settings: Settings) -> None:
+    chosen = [name for name in ("row", "failed") if getattr(settings, name) is not None]
+    others = [
+        *chosen[1:],
+        *(name for name in ("resume", "rescore", "baseline", "save_baseline") if getattr(settings, name)),
+    ]
+    if chosen and others:
+        raise ConfigurationError(
+            f"--ep-{chosen[0]} runs only a part of the dataset, so it cannot be combined with "
+            f"--ep-{others[0].replace('_', '-')}. Remove one of them."
+        )
 
 
 def _check_ray(settings: Settings) -> None:

@@ -1,7 +1,6 @@
 import heapq
 import json
 import math
-import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,7 @@ from eval_protocol.cli._stored import (
 
 if TYPE_CHECKING:
     from eval_protocol.dataset_logger import RowScore
-    from eval_protocol.models import EvaluationRow, Experiment, Message, Summary
+    from eval_protocol.models import EvaluationRow, Experiment, Summary
 
 _LISTED_ROWS = 10
 
@@ -128,6 +127,7 @@ def _echo_scores(scores: "list[RowScore]") -> None:
 
 
 def _echo_rollout(row: "EvaluationRow") -> None:
+    from eval_protocol._reports import message_text
     from eval_protocol.models import Summary, note_spending, spending_of
 
     note_spending(spending := Summary(), spending_of(row))
@@ -155,26 +155,6 @@ def _echo_rollout(row: "EvaluationRow") -> None:
             *_spending_facts(spending),
         ]
     )
-    for message in row.messages:
-        click.secho(f"\n{one_line(' '.join(filter(None, [message.role, message.name])), 80)}", bold=True)
-        # Indented, so that no text can pass for the start of another message.
-        click.echo(textwrap.indent(printable("\n".join(_message_parts(message))), "  "))
-
-
-def _message_parts(message: "Message") -> list[str]:
-    from eval_protocol.models import is_text, part_name
-
-    parts = [f"[reasoning] {message.reasoning_content}"] if message.reasoning_content else []
-    if isinstance(message.content, list):
-        parts += [part["text"] if is_text(part) else f"[{part_name(part)}]" for part in message.content]
-    elif message.content:
-        parts.append(message.content)
-    step = message.control_plane_step or {}
-    earned = info.get("call_rewards") if isinstance(info := step.get("info"), dict) else None
-    rewards = dict(enumerate(earned)) if isinstance(earned, list) else {}
-    for place, call in enumerate(message.tool_calls or []):
-        note = "" if rewards.get(place) is None else f"  [reward] {rewards[place]}"
-        parts.append(f"[call] {call.function.name}({call.function.arguments}){note}")
-    if (reward := step.get("reward")) is not None:
-        parts.append(f"[reward] {reward}")
-    return parts or ["[empty]"]
+    for heading, body in map(message_text, row.messages):
+        click.secho(f"\n{heading}", bold=True)
+        click.echo(body)

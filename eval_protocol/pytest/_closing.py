@@ -9,6 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from eval_protocol._reports import render_results, write_requested_files
+from eval_protocol._text import one_line
 from eval_protocol.dataset_logger import default_db_path, storage_is_enabled
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
@@ -28,6 +29,10 @@ class Closing:
 
     def print(self, reporter: "pytest.TerminalReporter") -> None:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+        for result in self._results:
+            for transcript in result.transcripts:
+                reporter.section(one_line(f"{result.experiment.name} [{result.experiment.case_id}]"), sep="-")
+                reporter.line(transcript)
         reporter.section("evals")
         reporter.write(render_results(self._results, width=width, colour=reporter.hasmarkup))
         for line in [*self._remarks, *(self._next_steps() if storage_is_enabled() else ())]:

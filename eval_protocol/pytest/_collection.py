@@ -63,14 +63,14 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize("ep_case", cases, ids=ids)
 
 
-def keep_rescored_case(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Only the case that made the stored run scores it again. Any eval will do if it is the only one selected."""
+def keep_stored_case(config: pytest.Config, items: list[pytest.Item], flag: str) -> None:
+    """Only the case that made the run which the flag names is kept. Any eval will do if it is the only one selected."""
     evals = [item for item in items if isinstance(item, pytest.Function) and item.get_closest_marker("evaluation")]
     try:
         settings = current_settings()
-        stored = logger_for(settings.db).store.find_experiment(settings.rescore or "")
+        stored = logger_for(settings.db).store.find_experiment(config.getoption(flag))
     except EvalProtocolError as error:
-        raise pytest.UsageError(f"--ep-rescore: {error}") from None
+        raise pytest.UsageError(f"{flag}: {error}") from None
     marks = stored.fingerprint
     narrowings: list[Callable[[pytest.Function], bool]] = [
         lambda item: Evaluation.of(item.function).name == stored.name,
@@ -80,8 +80,9 @@ def keep_rescored_case(config: pytest.Config, items: list[pytest.Item]) -> None:
     for matches in narrowings:
         evals = [item for item in evals if matches(item)] or evals
     if len({item.function for item in evals}) != 1:
+        task = "score it" if settings.rescore else "run its failed rows"
         raise pytest.UsageError(
-            f"Run {stored.experiment_id} is of {stored.name}. Select the one eval that should score it."
+            f"Run {stored.experiment_id} is of {stored.name}. Select the one eval that should {task}."
         )
     slot = marks.get("_slot", "").rpartition(".")[0]
     chosen = next((item for item in evals if case_of(item).slot == slot), evals[0])

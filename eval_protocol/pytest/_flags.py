@@ -27,6 +27,8 @@ _FLAGS: list[tuple[str, str | None, str]] = [
     ("report", "FILE", "Write a Markdown report, for a pull request."),
     ("resume", None, "Continue the last run: only what is missing or failed runs."),
     ("rescore", "ID", "Score a stored run's rollouts with today's function, calling no model."),
+    ("row", "ID", "Run only the row with this id, and show its transcript."),
+    ("failed", "RUN", "Run only the rows that failed in this stored run."),
     ("cache", None, "Replay the model's earlier replies, and keep new ones."),
     ("max-cost", "DOLLARS", "Stop, so that it can be resumed, once all tests' calls have cost this much."),
     ("rpm", "N", "Requests a minute to each model."),

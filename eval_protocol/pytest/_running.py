@@ -16,7 +16,7 @@ from eval_protocol._spec import Case, apply_settings, cases_of, override
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import EvalProtocolError
 from eval_protocol.pytest._flags import current_settings
-from eval_protocol.runner import Evaluation, ExperimentResult, ProgressLine, Settings, run_case
+from eval_protocol.runner import Evaluation, ExperimentResult, NothingToRunError, ProgressLine, Settings, run_case
 from eval_protocol.server import running_viewer_url
 
 _NOT_VARIANTS = ("ep_case", "completion_params", "anyio_backend")
@@ -83,6 +83,8 @@ def run_item(item: pytest.Function, function: Callable[..., Any], terminal: Text
         results = _run(item, function, terminal, reported, tracks)
         failures = [failure_text(result) for result in results if not result.passed]
         cause = next(filter(None, (track.first_error for track in tracks)), None)
+    except NothingToRunError as error:
+        pytest.skip(str(error))
     except EvalProtocolError as error:
         failures, cause = [scrub(str(error))], None
     except Exception as error:  # noqa: BLE001 - pytest's own traceback would print every frame's arguments, keys included

@@ -58,10 +58,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if config.getoption("--ep-rescore"):
-        from eval_protocol.pytest._collection import keep_rescored_case
+    for flag in filter(config.getoption, ("--ep-rescore", "--ep-failed")):
+        from eval_protocol.pytest._collection import keep_stored_case
 
-        keep_rescored_case(config, items)
+        keep_stored_case(config, items, flag)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -100,6 +100,7 @@ class _Collector:
         self._config = config
         self._results: list[tuple[int, list[str]]] = []
         self._closing: Any = None
+        self._nothing_ran = ""
 
     def pytest_sessionstart(self) -> None:
         # While a test runs, pytest has redirected the descriptor, so live progress needs a copy of it.
@@ -120,7 +121,19 @@ class _Collector:
             from eval_protocol.pytest._closing import Closing
 
             self._closing = Closing(session, texts)
+        elif not (session.exitstatus or hasattr(self._config, "workerinput") or self._config.getoption("collectonly")):
+            self._explain_skips(session)
+
+    def _explain_skips(self, session: pytest.Session) -> None:
+        """An eval without the chosen row is skipped, so a mistyped id would pass in silence."""
+        if (row_id := self._config.getoption("--ep-row")) is not None:
+            self._nothing_ran = f"Error: no eval has a row with the id {row_id!r}. `ep show --json` lists a run's ids."
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif run := self._config.getoption("--ep-failed"):
+            self._nothing_ran = f"--ep-failed {run}: no row was run."
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._closing is not None:
             self._closing.print(terminalreporter)
+        elif self._nothing_ran:
+            terminalreporter.line(self._nothing_ran)

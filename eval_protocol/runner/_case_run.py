@@ -26,6 +26,7 @@ from eval_protocol.exceptions import ConfigurationError, StoreError
 from eval_protocol.runner._budget import meter_for, reason_for_stopping
 from eval_protocol.runner._conclude import conclude
 from eval_protocol.runner._open_files import within_file_limit
+from eval_protocol.runner._part import refuse_baselines
 from eval_protocol.runner._prepare import Prepared, prepare
 
 
@@ -55,6 +56,7 @@ async def run_case(
         cleanups.enter_context(fewer_collections())
         prepared = prepare(evaluation, case, settings, fixtures, cleanups)
         tracks = prepared.tracks
+        refuse_baselines(tracks[0].experiment, settings)
         baselines = [
             find_baseline(settings.baseline, track.experiment, case) if settings.baseline else None for track in tracks
         ]

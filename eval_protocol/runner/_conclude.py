@@ -2,7 +2,14 @@
 
 from eval_protocol import stats
 from eval_protocol._engine import Track
-from eval_protocol._reports import Baseline, gate_on_baseline, protect_fuller_entry, shows_flipped, write_rows
+from eval_protocol._reports import (
+    Baseline,
+    gate_on_baseline,
+    protect_fuller_entry,
+    shows_flipped,
+    transcript_text,
+    write_rows,
+)
 from eval_protocol._results import (
     ExperimentResult,
     RowBrief,
@@ -50,6 +57,8 @@ def conclude(
         experiment.passed = False if experiment.failures else True if has_gate else None
     if result.comparison and shows_flipped(result):
         result.examples = changed_rows(result.comparison, map(RowBrief.of, result.rows()), _FLIPPED_EXAMPLES)
+    if settings.row is not None:
+        result.transcripts = list(map(transcript_text, result.rows()))
     _store(track, result, settings)
     return result
 

@@ -32,6 +32,7 @@ from eval_protocol.models import Experiment
 from eval_protocol.rollouts import description_of
 from eval_protocol.runner import _reuse
 from eval_protocol.runner._own_logger import OnCallersThread
+from eval_protocol.runner._part import PART, Part, check_found, failed_part
 from eval_protocol.runner._plan import JobMaker, dataset_job, plan
 
 
@@ -66,6 +67,7 @@ def prepare(
 ) -> Prepared:
     """`cleanups` closes after all else, also when the case fails before it starts."""
     logger = logger_of(evaluation, settings)
+    part = _part_of(settings, logger)
     if logger is not default_logger and not isinstance(logger, SqliteDatasetLoggerAdapter):
         logger = OnCallersThread(logger)
     if settings.rescore:
@@ -76,17 +78,22 @@ def prepare(
     identities = [RunIdentity(evaluation, case, member, fixtures) for member in range(len(case.members))]
     for identity in identities:
         cleanups.callback(identity.note_state)
-    dataset = outside_the_loop(partial(Dataset, evaluation, case))
+    dataset = outside_the_loop(partial(Dataset, evaluation, case, part.row_ids if part else None))
+    if part:
+        check_found(part, dataset, settings)
     experiments = [
         new_experiment(evaluation, case, member, dataset.digest, len(dataset), identity)
         for member, identity in enumerate(identities)
     ]
     tracks = [Track(experiment, logger, code_version(evaluation.function)) for experiment in experiments]
     whole = evaluation.max_dataset_rows is None and evaluation.filtered_row_ids is None
-    whole = whole and settings.jsonl_path is None and case.datasets == 1
+    whole = whole and settings.jsonl_path is None and case.datasets == 1 and part is None
     must_pass = None if evaluation.must_pass is None else must_pass_rows(evaluation, dataset, whole=whole)
     for track in tracks:
         track.must_pass = must_pass
+        if part:
+            track.experiment.fingerprint[PART] = part.flag
+            track.notes.append(partial(str, part.describe(dataset)))
         track.notes.append(partial(_cautions, dataset, track.experiment))
     make: JobMaker = partial(dataset_job, dataset, description_of(evaluation.rollout_processor).plays)
     stored = {}
@@ -98,6 +105,12 @@ def prepare(
         evaluation.mode, evaluation.num_runs * len(dataset)
     )
     return _prepared(evaluation, tracks, plan(evaluation.mode, tracks, places, make), count, stored)
+
+
+def _part_of(settings: Settings, logger: DatasetLogger) -> Part | None:
+    if settings.failed is not None:
+        return failed_part(store_of(logger, "--ep-failed"), settings.failed)
+    return None if settings.row is None else Part(f"--ep-row {settings.row}", frozenset([str(settings.row)]))
 
 
 def _cautions(dataset: Dataset, experiment: Experiment) -> str:

@@ -9,6 +9,7 @@ from eval_protocol._spec import HIDDEN, LABEL, RunIdentity, shapes_scores, with_
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore, claim_experiment
 from eval_protocol.exceptions import ConfigurationError, NotFoundError
 from eval_protocol.models import EvaluationRow, Experiment, Status, forget_scoring_calls, undo_scoring
+from eval_protocol.runner._part import PART
 from eval_protocol.runner._plan import JobMaker
 
 _SAME_CASE = ("eval", "folder", "variant", "_slot")
@@ -44,7 +45,9 @@ def experiment_to_resume(
     same_case = [
         experiment
         for experiment in store.list_experiments(name=wanted.name)
-        if experiment.kind == "eval" and all(experiment.fingerprint.get(name) == marks[name] for name in _SAME_CASE)
+        if experiment.kind == "eval"
+        and PART not in experiment.fingerprint
+        and all(experiment.fingerprint.get(name) == marks[name] for name in _SAME_CASE)
     ]
     found = next((old for old in same_case if not identity.changes_since(old.fingerprint, marks)), None)
     if found is None and same_case:

@@ -9,6 +9,8 @@ from eval_protocol._reports import write_requested_files
 from eval_protocol._results import ExperimentResult
 from eval_protocol._spec import Evaluation, Settings, apply_settings, cases_of, override, with_allowance
 from eval_protocol.runner._case_run import run_case
+from eval_protocol.runner._part import NothingToRunError, failed_run
+from eval_protocol.runner._prepare import logger_of, store_of
 from eval_protocol.runner._progress import ProgressLine
 
 
@@ -23,11 +25,18 @@ async def run_evaluation_async(
     settings = with_allowance(settings or Settings.from_env())
     evaluation = apply_settings(override(Evaluation.of(function), **overrides), settings)
     cases = cases_of(evaluation)
+    if settings.failed is not None:
+        marks = failed_run(store_of(logger_of(evaluation, settings), "--ep-failed"), settings.failed).fingerprint
+        cases = [next((case for case in cases if case.slot == marks.get("_slot", "").rpartition(".")[0]), cases[0])]
     results = []
     for case in cases[:1] if settings.rescore else cases:
-        results += await run_case(
-            evaluation, case, settings, fixtures=fixtures or {}, observer=ProgressLine(sys.stderr)
-        )
+        try:
+            results += await run_case(
+                evaluation, case, settings, fixtures=fixtures or {}, observer=ProgressLine(sys.stderr)
+            )
+        except NothingToRunError:
+            if settings.row is not None and case is cases[-1] and not results:
+                raise
     write_requested_files(settings, results)
     return results
 
