@@ -28,6 +28,7 @@ Source: TypeAlias = "str | os.PathLike[str] | Dataset"
 
 _JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
 _CONTROL = re.compile(r"[\x00-\x08]")
+_SHEET = re.compile(r"(.*?\.xls[xm](?:\?[^#]*)?)#(.+)", re.IGNORECASE)
 _TABLES = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 
 
@@ -35,7 +36,8 @@ def load_records(path: Source) -> Iterator[Record]:
     """One dict per record, with the file's own keys, read lazily.
 
     `path` is a JSONL, JSON, CSV, TSV or Parquet file, gzipped or not, at a path or an http(s) URL; or a Hugging Face
-    dataset, as `hf://OWNER/NAME?split=test`, a saved folder or an object. A bad or empty one raises DatasetError.
+    dataset, as `hf://OWNER/NAME?split=test`, a saved folder or an object; or a workbook, as `data.xlsx` or
+    `data.xlsx#Sheet`. A bad or empty one raises DatasetError.
     """
     return (record for _, record in read(path))
 
@@ -72,6 +74,9 @@ def _open(source: Source, name: str, suffix: str | None) -> Placed:
     address = os.fspath(source)
     if address.startswith("hf://"):
         return _arrow.read_hub(address)
+    sheet = None
+    if (named := _SHEET.fullmatch(address)) and not os.path.exists(address):
+        address, sheet = named.groups()
     if address.lower().startswith(("http://", "https://")):
         from eval_protocol.data_loader._download import download
 
@@ -79,22 +84,26 @@ def _open(source: Source, name: str, suffix: str | None) -> Placed:
             url = urlsplit(address)
         except ValueError:
             raise Fault("this is not a valid address") from None
-        return _read_file(download(address), name, suffix or _suffix(url.path))
+        return _read_file(download(address), name, suffix or _suffix(url.path), sheet)
     if "://" in address:
         raise Fault("only http://, https:// and hf:// addresses can be read. Download the file first")
     path = Path(os.path.expanduser(address))
-    return _arrow.read_saved(path) if path.is_dir() else _read_file(path, name, suffix or _suffix(address))
+    return _arrow.read_saved(path) if path.is_dir() else _read_file(path, name, suffix or _suffix(address), sheet)
 
 
 def _suffix(name: str) -> str:
     return PurePath(name.lower().removesuffix(".gz")).suffix
 
 
-def _read_file(path: Path, name: str, suffix: str) -> Placed:
+def _read_file(path: Path, name: str, suffix: str, sheet: str | None) -> Placed:
     with path.open("rb") as file:
         magic = file.peek(4)
         if magic.startswith(b"PAR1"):
             yield from _arrow.read_parquet(file)
+        elif magic.startswith(b"PK\x03\x04"):
+            from eval_protocol.data_loader._workbook import read_workbook
+
+            yield from read_workbook(file, sheet)
         elif magic.startswith(b"\x1f\x8b"):
             with gzip.GzipFile(fileobj=file) as unpacked:
                 yield from _read_text_file(unpacked, name, suffix)

@@ -1,4 +1,4 @@
-"""CSV and TSV as spreadsheets and people save them. Cells stay text."""
+"""CSV, TSV and sheets as spreadsheets and people save them. Cells stay text."""
 
 import csv
 import re
@@ -13,17 +13,18 @@ from eval_protocol.data_loader._names import is_known
 from eval_protocol.data_loader._text import split_lines
 
 _DELIMITERS = ",;\t|"
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
 _MOST_TITLE_ROWS = 20
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _QUOTING_ADVICE = 'Put the whole cell in quotes, and write each " inside it as ""'
 
-_Row = tuple[int, list[str]]
+Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
 class _Layout:
     delimiter: str
+    """Empty for a sheet."""
     header_line: int
     header: list[str]
     known_names: int
@@ -50,7 +51,11 @@ def read_table(chunks: Iterator[str], usual_delimiter: str) -> Placed:
     delimiters = usual_delimiter + _DELIMITERS.replace(usual_delimiter, "")
     if sample and (declared := _DECLARED_DELIMITER.fullmatch(sample[0])) and declared[1] not in '"\n':
         delimiters, sample[0] = declared[1], "\n"
-    layouts = [layout for delimiter in delimiters if (layout := _find_header(sample, delimiter))]
+    layouts = [
+        layout
+        for delimiter in delimiters
+        if (layout := _find_header(list(_rows(sample, delimiter=delimiter)), delimiter))
+    ]
     if not layouts:
         return
     layout = max(layouts, key=lambda layout: layout.fit)
@@ -61,9 +66,28 @@ def read_table(chunks: Iterator[str], usual_delimiter: str) -> Placed:
     yield from _records(_rows(chain(body, lines), layout.header_line, **options), layout)
 
 
+def read_grid(rows: Iterator[Row]) -> Placed:
+    """A sheet's rows, which are not blank and have no blank cells at their ends."""
+    sample = list(islice(rows, SAMPLE_LINES))
+    if layout := layout_of(sample):
+        width = max(at for at, name in enumerate(layout.header, 1) if name)
+        yield from _records(
+            (_widened(row, width) for row in chain(sample, rows) if row[0] >= layout.header_line), layout
+        )
+
+
+def layout_of(sample: Sequence[Row]) -> _Layout | None:
+    width = max((len(cells) for _, cells in sample), default=0)
+    return _find_header([_widened(row, width) for row in sample], "")
+
+
+def _widened(row: Row, width: int) -> Row:
+    return row[0], row[1] + [""] * (width - len(row[1]))
+
+
 def _take_sample(lines: Iterator[str]) -> list[str]:
     sample, size = [], 0
-    for line in islice(lines, _SAMPLE_LINES):
+    for line in islice(lines, SAMPLE_LINES):
         sample.append(line)
         size += len(line)
         if size > 1_000_000:
@@ -71,7 +95,7 @@ def _take_sample(lines: Iterator[str]) -> list[str]:
     return sample
 
 
-def _rows(lines: Iterable[str], first_line: int = 1, **options: Any) -> Iterator[_Row]:
+def _rows(lines: Iterable[str], first_line: int = 1, **options: Any) -> Iterator[Row]:
     """The rows that are not blank, each with the line that it starts on."""
     reader = csv.reader(lines, **options)
     line = first_line
@@ -87,8 +111,7 @@ def _rows(lines: Iterable[str], first_line: int = 1, **options: Any) -> Iterator
         raise Fault(f"{problem}. {_QUOTING_ADVICE}", line) from None
 
 
-def _find_header(sample: Sequence[str], delimiter: str) -> _Layout | None:
-    rows = list(_rows(sample, delimiter=delimiter))
+def _find_header(rows: Sequence[Row], delimiter: str) -> _Layout | None:
     if not rows:
         return None
     layouts = []
@@ -100,7 +123,7 @@ def _find_header(sample: Sequence[str], delimiter: str) -> _Layout | None:
     return max(layouts, key=lambda layout: layout.fit)
 
 
-def _follows_a_title(rows: Sequence[_Row], known: int, fitting: Sequence[bool]) -> bool:
+def _follows_a_title(rows: Sequence[Row], known: int, fitting: Sequence[bool]) -> bool:
     """Whether the last of `rows` can be the header. It takes good evidence, since all above it is dropped."""
     *above, width = (sum(1 for cell in cells if cell.strip()) for _, cells in rows)
     (title_line, title), (line, _) = rows[-2:]
@@ -124,7 +147,7 @@ def _quotes_are_text(lines: Sequence[str]) -> bool:
         return True
 
 
-def _records(rows: Iterator[_Row], layout: _Layout) -> Placed:
+def _records(rows: Iterator[Row], layout: _Layout) -> Placed:
     line, header = next(rows, (0, []))
     names = _column_names(header, line)
     width, padded = len(names), layout.padded
@@ -132,6 +155,8 @@ def _records(rows: Iterator[_Row], layout: _Layout) -> Placed:
         if cells == header:  # Files that were joined.
             continue
         if len(cells) < width or any(map(str.strip, cells[width:])):
+            if not layout.delimiter:
+                raise Fault("a cell lies to the right of the header. Name its column, or clear it", line)
             count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
             raise Fault(
                 f"the row has {count}, but the header on line {layout.header_line} has {width}. "

@@ -18,8 +18,8 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a ZIP archive. Save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
+    b"PK\x03\x04": "a workbook or a ZIP archive inside a gzip file. Unpack it",
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook, or one with a password. Save it as CSV, or as .xlsx without one",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"BZh91AY": "compressed with bzip2. Unpack it, or use gzip",

@@ -152,7 +152,8 @@ BAD_FILES = [
     ("a.csv", "question\ncafé\n".encode("mac-roman"), "line 2: .*UTF-8"),
     ("a.csv", b"question\na\x81\n", "line 2: .*UTF-8"),
     ("a.csv", bytes(range(9)) * 9, "not JSONL, JSON, CSV"),
-    ("a.xlsx", b"PK\x03\x04", "Save it as CSV"),
+    ("a.xlsx", b"PK\x03\x04", "workbook is damaged or cut short"),
+    ("a.xls", b"\xd0\xcf\x11\xe0", "Save it as CSV"),
     ("a.parquet", b"PAR1 and no more", "damaged"),
 ]
 
