@@ -23,8 +23,10 @@ from eval_protocol.exceptions import (
     NotFoundError,
 )
 from eval_protocol.server._access import Guard
+from eval_protocol.server._agreement import agreement
 from eval_protocol.server._api import api
 from eval_protocol.server._feed import Feed
+from eval_protocol.server._labels import labels
 from eval_protocol.server._run_paths import RouteBeforeDecoding
 from eval_protocol.server._shapes import ServerStatus
 from eval_protocol.server._socket import Client
@@ -40,6 +42,8 @@ def create_app(
     db_path: Path,
     *,
     token: str | None = None,
+    open_to_others: bool = False,
+    allow_labels: bool = False,
     init_limit: int = DEFAULT_INIT_LIMIT,
     while_serving: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> FastAPI:
@@ -56,11 +60,13 @@ def create_app(
         title="Eval Protocol viewer", version=version("eval-protocol"), docs_url=None, redoc_url=None, lifespan=lifespan
     )
     app.state.reader = reader
+    app.state.open_to_others, app.state.allow_labels = open_to_others, allow_labels
     app.add_middleware(RouteBeforeDecoding)
     app.add_middleware(Guard, token=token)
     app.add_exception_handler(EvalProtocolError, _explain)
     app.add_exception_handler(RequestValidationError, _explain)
-    app.include_router(api)
+    for router in (api, labels, agreement):
+        app.include_router(router)
 
     @app.get("/api/status")
     async def get_status() -> ServerStatus:

@@ -33,11 +33,13 @@ def serve_logs(
     db_path: str | os.PathLike[str] | None = None,
     token: str | None = None,
     run: str | None = None,
+    allow_labels: bool = False,
 ) -> None:
     """Serve the viewer until the process is interrupted.
 
     The port is 8000 unless one is given, and 0 picks a free one. A `host` other than loopback needs a token: `token`,
-    else EP_LOGS_TOKEN, else a random one. The link that is printed holds it, and leads to `run`.
+    else EP_LOGS_TOKEN, else a random one. The link that is printed holds it, and leads to `run`. Such a
+    viewer is read-only without `allow_labels`.
     """
     path = Path(db_path or default_db_path()).expanduser().resolve()
     token, init_limit = token_for(host, token), _init_limit()
@@ -56,7 +58,14 @@ def serve_logs(
                 yield
 
         config = uvicorn.Config(
-            create_app(path, token=token, init_limit=init_limit, while_serving=while_serving),
+            create_app(
+                path,
+                token=token,
+                open_to_others=not is_loopback(host),
+                allow_labels=allow_labels,
+                init_limit=init_limit,
+                while_serving=while_serving,
+            ),
             log_level="warning",
             proxy_headers=False,
             ws_max_size=_LARGEST_MESSAGE_IN,

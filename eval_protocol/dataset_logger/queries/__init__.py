@@ -15,6 +15,11 @@ from eval_protocol.dataset_logger.queries._groups import (
     unscored_row_ids as unscored_row_ids,
     worst_first as worst_first,
 )
+from eval_protocol.dataset_logger.queries._labelling import (
+    count_labels as count_labels,
+    draw_rollout as draw_rollout,
+    label_of as label_of,
+)
 from eval_protocol.dataset_logger.queries._measures import (
     Measure as Measure,
     measures_by_row_id as measures_by_row_id,

@@ -4,6 +4,7 @@ import { Link } from "wouter";
 import { IS_REPORT } from "../api/client";
 import type { Paged } from "../api/paged";
 import type { Group, RowSummary } from "../api/types";
+import { OpenRowLabel } from "../labels/LabelBar";
 import { useKeys } from "../lib/keys";
 import { lineOf, type Place, placeOf } from "../lib/lines";
 import { rowUrl, toIndex, useUrlState, withParams } from "../lib/url";
@@ -52,6 +53,7 @@ function RowDrawer({ id, onMove }: { id: string; onMove: (by: 1 | -1) => void })
   return (
     <Drawer title={title} tools={tools} onMove={onMove} onClose={() => update(CLOSED)}>
       <Transcript id={id} onSibling={(row) => update({ row: row.rollout_id })} />
+      {!IS_REPORT && <OpenRowLabel id={id} />}
     </Drawer>
   );
 }

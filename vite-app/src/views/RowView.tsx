@@ -2,6 +2,7 @@ import { ChevronRight } from "lucide-react";
 import { Link, useLocation } from "wouter";
 import type { RowSummary } from "../api/types";
 import { Title } from "../components/Shell";
+import { OpenRowLabel } from "../labels/LabelBar";
 import { rowUrl, runUrl, useUrlState, withParams } from "../lib/url";
 import { rowTitle, Transcript, useRow, ViewTabs } from "../transcript/Transcript";
 
@@ -30,6 +31,7 @@ export function RowView({ id }: { id: string }) {
           </div>
         )}
         <Transcript id={id} onSibling={(row) => navigate(withParams(rowUrl(row.rollout_id), { view }))} />
+        <OpenRowLabel id={id} />
       </section>
     </main>
   );

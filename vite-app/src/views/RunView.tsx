@@ -9,6 +9,9 @@ import { RowBrowser } from "../components/RowBrowser";
 import { RunPanels } from "../components/RunPanels";
 import { Title } from "../components/Shell";
 import { Loaded, Notice } from "../components/States";
+import { Agreement } from "../labels/Agreement";
+import { Dataset } from "../labels/Dataset";
+import { Queue } from "../labels/Queue";
 import { addFilters, selectionOf } from "../lib/filters";
 import { duration, moment } from "../lib/format";
 import { caseOf, settingsOf } from "../lib/runs";
@@ -18,6 +21,12 @@ import { Training } from "./Training";
 const TRAINING_TABS = [
   { value: "", label: "Steps" },
   { value: "rows", label: "All rollouts" },
+];
+
+const EVAL_TABS = [
+  { value: "", label: "Rows" },
+  { value: "label", label: "Label" },
+  { value: "agreement", label: "Agreement" },
 ];
 
 function Heading({ run }: { run: Experiment }) {
@@ -71,14 +80,13 @@ function Heading({ run }: { run: Experiment }) {
           )}
         </div>
       </div>
-      {training && (
-        <Segments
-          label="Training view"
-          value={tab}
-          options={TRAINING_TABS}
-          onChange={(next) => update({ tab: next, ...CLOSED }, { push: true })}
-        />
-      )}
+      <Segments
+        label={training ? "Training view" : "View"}
+        value={tab}
+        options={training ? TRAINING_TABS : EVAL_TABS}
+        onChange={(next) => update({ tab: next, ...CLOSED }, { push: true })}
+      />
+      <Dataset run={run.experiment_id} />
       <Link
         href={withParams("/pivot", {
           ...selectionOf(url),
@@ -112,8 +120,14 @@ function Rows({ run }: { run: Experiment }) {
   );
 }
 
-export function RunView({ id }: { id: string }) {
+function Body({ run }: { run: Experiment }) {
   const [{ tab }] = useUrlState();
+  if (run.kind === "training" && tab !== "rows") return <Training run={run} />;
+  if (tab === "label") return <Queue key={run.experiment_id} run={run} />;
+  return tab === "agreement" ? <Agreement run={run} /> : <Rows run={run} />;
+}
+
+export function RunView({ id }: { id: string }) {
   const query = useApi<Experiment>(["runs"], runPath(id));
   return (
     <main className="page">
@@ -130,7 +144,7 @@ export function RunView({ id }: { id: string }) {
               )
             )}
             {Boolean(run.summary?.remarks?.length) && <Notice>{run.summary?.remarks?.join("\n")}</Notice>}
-            {run.kind === "training" && tab !== "rows" ? <Training run={run} /> : <Rows run={run} />}
+            <Body run={run} />
           </>
         )}
       </Loaded>
