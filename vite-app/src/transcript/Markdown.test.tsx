@@ -57,7 +57,7 @@ test("Rendered keeps every digit and comparison, in order, and adds no dollar", 
     }),
     { ...SEEDED, numRuns: 1000 },
   );
-}, 60_000);
+});
 
 test("Markdown is drawn", () =>
   expect(html("**a**\n\n- b\n\n| c |\n|-|\n| d |")).toMatch(/<strong>a.*<li>.*b.*<td>d/s));
