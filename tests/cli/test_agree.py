@@ -131,4 +131,4 @@ def test_failing_rows_become_a_dataset_of_inputs(model_server, tmp_path):
 def test_a_row_that_came_with_its_answer_is_exported_without_it():
     judged(count=2)
     (record,) = map(json.loads, ep("export", "--failing").stdout.splitlines())
-    assert [message["content"] for message in record["messages"]] == ["Q0"]
+    assert record == {"messages": [{"role": "user", "content": "Q0"}], "input_metadata": {"row_id": "q0"}}

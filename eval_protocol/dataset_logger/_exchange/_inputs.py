@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, Literal
 
 from eval_protocol.dataset_logger._labels import Label
 from eval_protocol.dataset_logger._store import SqliteEvaluationRowStore, labels_of
-from eval_protocol.models import EvaluationRow, digest, undo_scoring, without_rollout
+from eval_protocol.models import EvaluationRow, InputMetadata, Message, digest, undo_scoring, without_rollout
 
 _OF_THE_RUN = {"rollout_status", "evaluation_result", "execution_metadata", "created_at", "eval_metadata", "pid"}
 
@@ -49,7 +49,19 @@ def _inputs_of(played: EvaluationRow) -> str:
         while row.messages and row.messages[-1].role in ("assistant", "tool"):
             row.messages.pop()
     record = json.loads(row.to_json(exclude=_OF_THE_RUN))
-    record.setdefault("input_metadata", {}).pop("completion_params", None)
-    line = json.dumps(record, ensure_ascii=False)
+    metadata = record["input_metadata"]
+    del metadata["completion_params"]
+    if list(metadata["session_data"] or ()) == ["mode"]:  # Every run notes its own.
+        del metadata["session_data"]
+    # People read and edit this file, so our own empty fields are left out.
+    record["input_metadata"] = _without_empty(metadata, InputMetadata.model_fields)
+    record["messages"] = [
+        _without_empty(item, Message.model_fields.keys() - {"content"}) for item in record["messages"]
+    ]
+    line = json.dumps(_without_empty(record, EvaluationRow.model_fields), ensure_ascii=False)
     # Half a surrogate pair has no UTF-8, and this is also how JSON writes it.
     return line.encode(errors="backslashreplace").decode() + "\n"
+
+
+def _without_empty(fields: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None or name not in names}
