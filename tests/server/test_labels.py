@@ -107,7 +107,8 @@ def test_the_queue_draws_each_scored_row_once_in_random_order_and_says_nothing_o
     order = []
     while row := (draw := get("runs/run/draw"))["row"]:
         assert (draw["at_random"], row["expected"]) == (True, "yes")
-        assert "8125" not in json.dumps(draw) and "Verdict" not in json.dumps(draw)
+        assert "8125" not in json.dumps(draw)
+        assert "Verdict" not in json.dumps(draw)
         seen = get(f"labels/{row['rollout_id']}")["label"] or {}
         change = {"passed": True, "drawn_at_random": True, "replaces": seen.get("labelled_at")}
         client.put(f"/api/labels/{row['rollout_id']}", json=change).raise_for_status()
