@@ -29,7 +29,8 @@ def bare_bubblewrap():
     system = [word for path in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)]
     with tempfile.TemporaryDirectory() as folder:
         words = ["bwrap", "--unshare-all", "--die-with-parent", *system, "--proc", "/proc", "--dev", "/dev"]
-        words += ["--tmpfs", "/tmp", "--bind", folder, "/work", "--chdir", "/work", "bash", "-c"]
+        # Without --as-pid-1, bwrap leaves before its child, whose CPU time is then counted nowhere.
+        words += ["--as-pid-1", "--tmpfs", "/tmp", "--bind", folder, "/work", "--chdir", "/work", "bash", "-c"]
         return [subprocess.check_output([*words, command], text=True) for command in COMMANDS][-1]
 
 
@@ -57,27 +58,22 @@ async def side_by_side(server, sandbox, bare, pairs):
         assert row.get_answer() == bare().strip() == "2"
         ours.append([after - before for before, after in zip(start, middle, strict=True)])
         theirs.append([after - before for before, after in zip(middle, clocks(), strict=True)])
-    await config.policy_factory.aclose()
     return [[statistics.median(column) for column in zip(*costs[1:], strict=True)] for costs in (ours, theirs)]
 
 
 def many_at_once(server):
-    """The model answers no one until every episode has its sandbox."""
-    play, everyone, arrived = doing(*COMMANDS), asyncio.Event(), []
+    """No episode begins until every one has its sandbox."""
+    everyone, started = asyncio.Barrier(AT_ONCE), time.perf_counter()
 
-    async def script(request):
-        arrived.append(1)
-        if len(arrived) == AT_ONCE:
-            everyone.set()
-        await everyone.wait()
-        return play(request)
+    class Together(Sandbox):
+        async def _set_up(self):
+            await everyone.wait()
 
-    server.script, started = script, time.perf_counter()
     result = run_one(
         lambda row: row.get_answer() == "2",
         [question("Go", row_id=str(number)) for number in range(AT_ONCE)],
         server,
-        rollout_processor=AgentRolloutProcessor(sandbox=Sandbox()),
+        rollout_processor=AgentRolloutProcessor(sandbox=Together()),
         max_concurrent_rollouts=AT_ONCE,
     )
     return sum(row.get_score() == 1 for row in stored_rows(result)), time.perf_counter() - started

@@ -53,7 +53,7 @@ class Bubblewrap(Backend):
         self._programs = _programs(os.environ.get("PATH"))
         self._as_nobody = _can_become_nobody()
         self._first: int | None = None
-        self.command_variables = {"PATH": _PATH, "HOME": "/tmp", "LANG": "C.UTF-8"}
+        self.command_variables = {"PATH": _PATH, "HOME": "/tmp"}
 
     async def start(self) -> None:
         with ExitStack() as ours:
@@ -121,7 +121,8 @@ class Bubblewrap(Backend):
         # Data, not address space, of which Node and Java reserve far more than they use.
         memory = f" -d {self.plan.memory_mb * 1024}" if self.plan.memory_mb else ""
         processes = f" -u {self.plan.processes}" if self.plan.processes else ""
-        return f"ulimit -c 0{memory}{processes} || exit; "
+        # Set any sooner, the locale would be loaded by each program on the way in.
+        return f"ulimit -c 0{memory}{processes} || exit; export LANG=C.UTF-8; "
 
     async def _end(self, keeper: asyncio.subprocess.Process) -> None:
         first, self._first = self._first, None

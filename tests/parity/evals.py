@@ -20,7 +20,8 @@ from eval_protocol import (
     scorers,
 )
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.rollouts import EnvironmentRolloutProcessor, RolloutProcessor
+from eval_protocol.rollouts import AgentRolloutProcessor, EnvironmentRolloutProcessor, RolloutProcessor
+from eval_protocol.sandboxes import Sandbox
 from tests.agents.client import chat
 from tests.support.evals import question, quick_retries
 from tests.training.tiny import WORDS, Colours, numbered_rows
@@ -322,3 +323,14 @@ def interrupted_while_playing(stage):
 
 def interrupted_while_scoring(stage):
     return _stopped(stage, _press_ctrl_c, while_scoring=True)
+
+
+def in_a_sandbox(stage):
+    async def look(row, world):
+        await world.write("answer", row.get_answer())
+        return (await world.exec("cat question answer")).stdout
+
+    sandbox = Sandbox(files=lambda row: {"question": f"{row.get_question()}:"})
+    # The twelve-word model can be offered no tools.
+    rows = [row.model_copy(update={"tools": []}) for row in questions()]
+    return stage.eval_of(by_words, AgentRolloutProcessor(sandbox=sandbox, final_state=look), rows)

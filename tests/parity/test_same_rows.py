@@ -165,3 +165,11 @@ def test_an_abort_leaves_no_row_running(play, build, stopped_by):
     assert played.experiment.status == "aborted"
     assert [row.get_outcome() for row in played.rows] == ["aborted"] * EPISODES
     assert_set_up_and_cleaned_up_once(played)
+
+
+def test_a_sandbox(play, way):
+    played = play(evals.in_a_sandbox)
+
+    assert outcomes(played) == ["scored"] * ROWS
+    assert all(row.get_final_state() == f"{row.get_question()}:{row.get_answer()}" for row in played.rows)
+    assert_trained_on_the_policy_alone(played, way)

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -82,6 +83,12 @@ def test_what_cannot_be_run_as_written_is_refused_by_name(tmp_path, changes, tex
     with pytest.raises(DatasetError, match=f"odd.*{text}"):
         HarborTasks(tmp_path, PODMAN).rows()
     assert len(HarborTasks(tmp_path, PODMAN, exclude=["o*"]).rows()) == 1
+
+
+def test_a_processor_with_tasks_can_be_sent_to_another_process():
+    tasks = HarborTasks(EXAMPLE, PODMAN)
+    sent = pickle.loads(pickle.dumps(AgentRolloutProcessor(sandbox=tasks, final_state=tasks.verify)))
+    assert sent.describe_rollouts().settings["sandbox.backend"] == "podman"
 
 
 def test_a_task_gets_neither_the_network_nor_a_variable_unasked(tmp_path, monkeypatch):
