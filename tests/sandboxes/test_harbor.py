@@ -128,6 +128,16 @@ def test_a_server_that_the_agent_leaves_running_is_reached_by_the_verifier(conta
 
 
 @pytest.mark.real
+def test_an_entrypoint_runs_and_a_verifier_in_place_sees_the_agents_process(containers, model_server, tmp_path):
+    model_server.script = doing("sleep 61 >/dev/null 2>&1 &")
+    dockerfile = f'FROM {IMAGE}\nENTRYPOINT ["env", "STARTED=yes"]'
+    test = f"grep -l STARTED /proc/1/environ; grep -lxz '6[1]' /proc/[0-9]*/cmdline | wc -l >{REWARD}"
+    task(tmp_path, test=test, **{"environment/Dockerfile": dockerfile})
+    (row,) = played(HarborTasks(tmp_path, PODMAN, verify_in_place=True), model_server)
+    assert row.get_final_state() == {"rewards": {"reward": 1}, "output": "/proc/1/environ\n"}
+
+
+@pytest.mark.real
 def test_a_verifier_or_an_image_that_breaks_leaves_its_row_unscored(containers, model_server, tmp_path):
     model_server.script = doing(f"echo 1 >{REWARD}")
     task(tmp_path, "a", test="echo no pytest; exit 1")
