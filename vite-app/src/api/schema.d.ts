@@ -404,6 +404,110 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/labels/{rollout_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Label
+         * @description A rollout's label, if it has one.
+         */
+        get: operations["get_label_api_labels__rollout_id__get"];
+        /**
+         * Put Label
+         * @description Set, change or remove a rollout's label. It is committed before the answer.
+         */
+        put: operations["put_label_api_labels__rollout_id__put"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/runs/{run}/labels/count": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Count Labels
+         * @description How many of a run's rollouts have a label.
+         */
+        get: operations["count_labels_api_runs__run__labels_count_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/runs/{run}/draw": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Draw
+         * @description A scored rollout to label, drawn at random, without its score.
+         */
+        get: operations["draw_api_runs__run__draw_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/runs/{run}/agreement": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Agreement
+         * @description The report of `ep agree`, with the first `limit` disagreements.
+         */
+        get: operations["get_agreement_api_runs__run__agreement_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/runs/{run}/inputs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Inputs
+         * @description A run's failing or labelled questions, as a dataset to run again.
+         */
+        get: operations["get_inputs_api_runs__run__inputs_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/status": {
         parameters: {
             query?: never;
@@ -429,6 +533,65 @@ export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
         /**
+         * AgreementChange
+         * @description From the run that was re-scored to this one, over the labelled rollouts that both have scored.
+         */
+        AgreementChange: {
+            /** Experiment Id */
+            experiment_id: string;
+            /** Labels */
+            labels: number;
+            /** Agreement Before */
+            agreement_before: number;
+            /** Agreement After */
+            agreement_after: number;
+            /** Kappa Before */
+            kappa_before: number | null;
+            /** Kappa After */
+            kappa_after: number | null;
+            /** Mended */
+            mended: number;
+            /** Broken */
+            broken: number;
+            /** P Value */
+            p_value: number;
+            /**
+             * Verdict
+             * @enum {string}
+             */
+            verdict: "rose" | "fell" | "inconclusive";
+        };
+        /** AgreementReport */
+        AgreementReport: {
+            /** Experiment Id */
+            experiment_id: string;
+            /** Pass At */
+            pass_at: number;
+            /** Labels */
+            labels: number;
+            /** Scored */
+            scored: number;
+            /** Judge Score */
+            judge_score: number;
+            confusion: components["schemas"]["Confusion"];
+            /** Agreement */
+            agreement: number;
+            /** Agreement Ci Low */
+            agreement_ci_low: number;
+            /** Agreement Ci High */
+            agreement_ci_high: number;
+            /** Kappa */
+            kappa: number | null;
+            false_pass_rate: components["schemas"]["Rate"] | null;
+            false_fail_rate: components["schemas"]["Rate"] | null;
+            corrected: components["schemas"]["Corrected"];
+            /** Disagreements */
+            disagreements: components["schemas"]["Disagreement"][];
+            /** Warnings */
+            warnings: string[];
+            rescored: components["schemas"]["AgreementChange"] | null;
+        };
+        /**
          * Bin
          * @description Scores from `low` up to `high`, both included.
          */
@@ -439,6 +602,22 @@ export interface components {
             high: number;
             /** Count */
             count: number;
+        };
+        /**
+         * BlindRow
+         * @description A rollout with nothing that says how it was scored.
+         */
+        BlindRow: {
+            /** Rollout Id */
+            rollout_id: string;
+            /** Messages */
+            messages: components["schemas"]["Message"][];
+            /** Tools */
+            tools: {
+                [key: string]: unknown;
+            }[] | null;
+            /** Expected */
+            expected: string | null;
         };
         /** Breakdown */
         Breakdown: {
@@ -616,6 +795,39 @@ export interface components {
             /** Warnings */
             warnings: string[];
         };
+        /** Confusion */
+        Confusion: {
+            /** True Passes */
+            true_passes: number;
+            /** False Passes */
+            false_passes: number;
+            /** False Fails */
+            false_fails: number;
+            /** True Fails */
+            true_fails: number;
+        };
+        /**
+         * Corrected
+         * @description The share of rollouts that would be labelled pass, with a 95% interval, and the same from the labels alone.
+         */
+        Corrected: {
+            /** Score */
+            score: number;
+            /** Ci Low */
+            ci_low: number;
+            /** Ci High */
+            ci_high: number;
+            /** Labels Score */
+            labels_score: number;
+            /** Labels Ci Low */
+            labels_ci_low: number;
+            /** Labels Ci High */
+            labels_ci_high: number;
+            /** Labels */
+            labels: number;
+            /** Judge Weight */
+            judge_weight: number;
+        };
         /**
          * CostMetrics
          * @description Dollars. None means that the price is unknown.
@@ -632,6 +844,31 @@ export interface components {
         Count: {
             /** Count */
             count: number;
+        };
+        /** Disagreement */
+        Disagreement: {
+            /** Rollout Id */
+            rollout_id: string;
+            /** Row Id */
+            row_id: string | null;
+            /** Score */
+            score: number;
+            /** Label */
+            label: boolean;
+            /** Note */
+            note: string;
+            /** Question */
+            question: string;
+            /** Answer */
+            answer: string;
+            /** Reason */
+            reason: string | null;
+        };
+        /** Draw */
+        Draw: {
+            row: components["schemas"]["BlindRow"] | null;
+            /** At Random */
+            at_random: boolean;
         };
         /** EvalMetadata */
         EvalMetadata: {
@@ -920,6 +1157,61 @@ export interface components {
         } & {
             [key: string]: unknown;
         };
+        /** Label */
+        Label: {
+            /** Passed */
+            passed: boolean;
+            /**
+             * Note
+             * @default
+             */
+            note: string;
+            /**
+             * Labelled At
+             * Format: date-time
+             */
+            labelled_at?: string;
+            /**
+             * Drawn At Random
+             * @default false
+             */
+            drawn_at_random: boolean;
+            /**
+             * Source
+             * @default
+             */
+            source: string;
+        };
+        /** LabelChange */
+        LabelChange: {
+            /** Passed */
+            passed: boolean | null;
+            /**
+             * Note
+             * @default
+             */
+            note: string;
+            /**
+             * Drawn At Random
+             * @default false
+             */
+            drawn_at_random: boolean;
+            /** Replaces */
+            replaces?: string | null;
+        };
+        /** LabelCounts */
+        LabelCounts: {
+            /** Labelled */
+            labelled: number;
+            /** Drawn At Random */
+            drawn_at_random: number;
+        };
+        /** LabelState */
+        LabelState: {
+            label: components["schemas"]["Label"] | null;
+            /** Read Only */
+            read_only: string | null;
+        };
         /** Message */
         Message: {
             /** Role */
@@ -1011,6 +1303,22 @@ export interface components {
             summary: components["schemas"]["Summary"];
             /** Running */
             running: number;
+        };
+        /**
+         * Rate
+         * @description `count` of `total`, with a 95% interval.
+         */
+        Rate: {
+            /** Rate */
+            rate: number;
+            /** Ci Low */
+            ci_low: number;
+            /** Ci High */
+            ci_high: number;
+            /** Count */
+            count: number;
+            /** Total */
+            total: number;
         };
         /** Rewording */
         Rewording: {
@@ -2097,6 +2405,203 @@ export interface operations {
             };
             header?: never;
             path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_label_api_labels__rollout_id__get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                rollout_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LabelState"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    put_label_api_labels__rollout_id__put: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                rollout_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["LabelChange"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LabelState"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    count_labels_api_runs__run__labels_count_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An id, a unique prefix, or `latest`. */
+                run: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LabelCounts"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    draw_api_runs__run__draw_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An id, a unique prefix, or `latest`. */
+                run: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Draw"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_agreement_api_runs__run__agreement_get: {
+        parameters: {
+            query?: {
+                pass_at?: number;
+                limit?: number;
+            };
+            header?: never;
+            path: {
+                /** @description An id, a unique prefix, or `latest`. */
+                run: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AgreementReport"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_inputs_api_runs__run__inputs_get: {
+        parameters: {
+            query: {
+                which: "failing" | "labelled";
+            };
+            header?: never;
+            path: {
+                /** @description An id, a unique prefix, or `latest`. */
+                run: string;
+            };
             cookie?: never;
         };
         requestBody?: never;
