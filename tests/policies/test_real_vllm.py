@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -71,3 +72,47 @@ async def test_refusals_are_named(vllm_server):
         await ask(vllm_server.params(model="hosted_vllm/nope"))
     with pytest.raises(InvalidArgumentError, match="top_p"):
         await ask(vllm_server.params(top_p=7))
+
+
+def _stock_tool():
+    item = {
+        "type": "object",
+        "properties": {"item": {"enum": ["bolt"]}},
+        "required": ["item"],
+        "additionalProperties": False,
+    }
+    function = {"name": "warehouse.stock", "description": "Counts an item.", "parameters": item, "strict": True}
+    return {"type": "function", "function": function}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+async def test_a_tool_loop_in_each_dialect(vllm_server, api, stream):
+    from transformers import AutoTokenizer
+
+    # SmolLM2 was not trained to call tools, so the decoder makes it.
+    params = vllm_server.params(api=api, stream=stream, temperature=0, max_tokens=80)
+    forced = {"tool_choice": {"type": "function", "function": {"name": "warehouse.stock"}}}
+    messages, tools = user("How many bolts are in stock?"), [_stock_tool()]
+    first = await create_policy(params | forced).complete(messages, tools)
+    (call,) = first.message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("warehouse.stock", {"item": "bolt"})
+    messages += [first.message, Message(role="tool", tool_call_id=call.id, content="There are 120 bolts in stock.")]
+    second = await create_policy(params).complete(messages, tools)
+    in_chat = await create_policy(params | {"api": "chat", "stream": False}).complete(messages, tools)
+    assert "There are 120 bolts" in AutoTokenizer.from_pretrained(SMOL).decode(in_chat.tokens.prompt_ids)
+    assert (second.message.text, second.finish_reason) == (in_chat.message.text, in_chat.finish_reason)
+    assert second.usage.prompt_tokens == in_chat.usage.prompt_tokens > first.usage.prompt_tokens
+    assert (second.tokens is None) == (api != "chat") == bool(second.token_error)
+
+
+@pytest.mark.parametrize("api", ["responses", "messages"])
+async def test_limits_and_constraints_in_the_other_dialects(vllm_server, api):
+    params = vllm_server.params(api=api, temperature=0)
+    assert (await ask(params, "Say hi.")).finish_reason == "stop"  # Our default limit is longer than the context.
+    for stream in (False, True):
+        assert (await ask(params | {"max_tokens": 3, "stream": stream}, "Say hi.")).finish_reason == "length"
+    made = SHORT_FORMATS[1]
+    made.parse((await ask(params | {"max_tokens": 40}, "Say hi.", constraint=made.constraint)).message.content)
+    with pytest.raises(ContextLengthError):
+        await ask(params, "a b " * CONTEXT_LENGTH)
