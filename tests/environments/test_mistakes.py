@@ -6,7 +6,7 @@ import pytest
 from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel
 
-from eval_protocol.cli._show import _message_parts
+from eval_protocol._reports._transcript import _message_parts
 from eval_protocol.environments._prompts import ObservationWriter
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.rollouts import EnvironmentRolloutProcessor, OpenEnvRolloutProcessor
