@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from eval_protocol import _secrets
 from tests.support.model_server import ModelServer
 
 # pytester gives its tests an empty home folder, where the model would be downloaded again.
@@ -26,6 +27,13 @@ def db_path(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EP_OUTPUT_DIR", str(folder))
     monkeypatch.setenv("EP_DISABLE_AUTO_BROWSER", "1")
     return folder / "rollouts.db"
+
+
+@pytest.fixture(autouse=True)
+def _secrets_are_forgotten(monkeypatch):
+    """A process remembers the keys that it has seen, and one test's made-up key may be another's plain word."""
+    for name in ("_known", "_suspected"):
+        monkeypatch.setattr(_secrets, name, getattr(_secrets, name))
 
 
 @pytest.fixture
