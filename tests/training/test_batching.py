@@ -37,7 +37,9 @@ def test_each_round_holds_every_episode_that_is_still_going(trainer_for, rounds,
             return super().step(reply)
 
     rows = [numbered_rows(1, turns=1)[0], numbered_rows(2, turns=3)[1]]
-    first_batch(trainer_for(prepare_training(colour_eval(environment=Together, input_rows=[rows]))))
+    setup = prepare_training(colour_eval(environment=Together, input_rows=[rows]))
+    setup._run._seed_is_checked = True  # Its replay would wait at the barrier alone.
+    first_batch(trainer_for(setup))
     assert rounds == [8, 4, 4]
 
 
