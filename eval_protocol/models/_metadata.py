@@ -29,6 +29,11 @@ class TrainingMetadata(Model):
     advantage: float | None = None
     tokens_in_loss: int | None = None
     """How many of its tokens the trainer's loss covers. 0 when it was masked out."""
+    replaced: bool = False
+    """Its group had no variance, so dynamic sampling trained on another in its place."""
+    invalid_actions: int | None = None
+    """How many of its replies the environment could not take."""
+    tool_errors: int | None = None
 
 
 class ExecutionMetadata(Model):
