@@ -40,6 +40,7 @@ _setting = functools.partial(click.option, multiple=True, metavar="KEY=VALUE", c
 @_setting("--lora", help="A LoraConfig setting, such as r=8, or @FILE of JSON. Repeatable.")
 @click.option("--vllm-base-url", metavar="URL", help="Sample from this vLLM server, sending it the adapter each step.")
 @click.option("--case", type=click.IntRange(0), help="Which of the eval's test cases to train on, from 0.")
+@click.option("--step-by-step", is_flag=True, help="Train each turn on the very prompt that an evaluation would show.")
 @click.option("--resume", is_flag=True, help="Go on from the latest checkpoint in the output folder.")
 @db_option
 @json_option

@@ -1,4 +1,4 @@
-"""An eval as the task and the reward of TRL's trainers. TRL and torch are imported only when a function is called."""
+"""An eval as the task and the reward of TRL's trainers. TRL and torch are imported only when they are needed."""
 
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,8 @@ from eval_protocol.training._trl import (
 if TYPE_CHECKING:
     from eval_protocol.training._command import Request as Request, TrainingJob as TrainingJob
     from eval_protocol.training._probe import Probe as Probe, probe as probe
+    from eval_protocol.training._trl import EpisodeGRPOTrainer
 
-__all__ = ["TrainingSetup", "prepare_training"]
+__all__ = ["EpisodeGRPOTrainer", "TrainingSetup", "prepare_training"]
 
 export_lazily(__name__)

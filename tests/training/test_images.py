@@ -83,5 +83,5 @@ def test_an_environments_image_is_refused_by_name(trainer_for, vision_model, tur
         return [image_part(picture(observation))] if step == turn else observation
 
     function = colour_eval(rollout_processor=EnvironmentRolloutProcessor(Colours, prompt_builder=prompt_builder))
-    with pytest.raises(ConfigurationError, match=r"image \(image_url\).*rollout_func cannot carry it"):
+    with pytest.raises(ConfigurationError, match=r"image \(image_url\).*EpisodeGRPOTrainer"):
         first_batch(trainer_for(prepare_training(function), vision_model))

@@ -1,14 +1,13 @@
 """Appending to an episode under real chat templates, which TRL ships."""
 
 import importlib.util
-import warnings
 from pathlib import Path
 
 import pytest
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import FunctionCall, Message, ToolCall
-from eval_protocol.training._batches._transcript import Chat
+from eval_protocol.training._batches._transcript import Chat, Rendered
 from tests.support.tiny_model import tiny_tokenizer
 
 TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
@@ -33,14 +32,19 @@ def chat_of(name, template=None):
     return Chat(tokenizer, None, [tokenizer.eos_token_id], {})
 
 
+def after_reply(chat, messages, tools, *, ended):
+    ids = chat.encode(chat.text_after_reply(messages, 1, tools))
+    return chat.tokenizer.decode(ids[chat.already_said(ids, messages[1], ended=ended) :])
+
+
 def check_appending(name, messages, tools=None):
     """What is appended must be what the template itself puts after the reply."""
     chat, end = chat_of(name), ENDS[name]
     whole = chat.template.render(messages, tools)
     expected = whole[whole.index(end, whole.index("unmistakable")) :]
     assert "Second" in expected
-    assert chat.tokenizer.decode(chat.after_reply(messages, 1, tools, ended=False)) == expected
-    assert chat.tokenizer.decode(chat.after_reply(messages, 1, tools, ended=True)) == expected.removeprefix(end)
+    assert after_reply(chat, messages, tools, ended=False) == expected
+    assert after_reply(chat, messages, tools, ended=True) == expected.removeprefix(end)
 
 
 @pytest.mark.parametrize("name", ENDS)
@@ -67,20 +71,18 @@ def test_a_tool_result_is_appended_as_the_template_writes_it(name):
 )
 def test_only_a_template_that_rewrites_history_is_reported(name, reply, rewrites):
     messages = [QUESTION, Message(role="assistant", **reply), QUESTION]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        chat_of(name).notice_rewriting(messages, 1, None)
-    assert len(caught) == rewrites
+    render = chat_of(name).template.render
+    assert Rendered.of(render(messages[:1])).followed_by(messages[1]).begins(render(messages)) != rewrites
 
 
 def test_a_template_without_end_tokens_loses_nothing():
     chat = chat_of("phi3", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:")
     messages = [QUESTION, Message(role="assistant", content="One."), QUESTION]
-    assert chat.tokenizer.decode(chat.after_reply(messages, 1, None, ended=True)) == "\nuser: First?\nassistant:"
+    assert after_reply(chat, messages, None, ended=True) == "\nuser: First?\nassistant:"
 
 
 def test_a_template_that_hides_past_replies_is_refused():
     with pytest.raises(ConfigurationError, match="end of a reply cannot be found"):
-        chat_of("phi3", "{{ messages[-1].content }}").after_reply(
-            [QUESTION, Message(role="assistant"), QUESTION], 1, None, ended=True
+        chat_of("phi3", "{{ messages[-1].content }}").text_after_reply(
+            [QUESTION, Message(role="assistant"), QUESTION], 1, None
         )

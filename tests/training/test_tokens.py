@@ -22,7 +22,7 @@ from eval_protocol.runner import run_evaluation
 from eval_protocol.server._tokens import token_view
 from eval_protocol.tokens import Sample
 from eval_protocol.training import prepare_training
-from eval_protocol.training._trl._rollout_function import check_batch
+from eval_protocol.training._trl._handover import check_batch
 from tests.support.tiny_model import CHAT_TEMPLATE, write_tiny_model
 from tests.training.tiny import (
     WORDS,
@@ -263,7 +263,7 @@ class TwoModels(RolloutProcessor):
     [
         (Forgetful(), "changed earlier messages"),
         (SelfMade(), "would not be samples of the model in training"),
-        (TwoModels(), "once for each episode"),
+        (TwoModels(), "for one model"),
     ],
 )
 def test_a_processor_whose_episode_is_not_one_sampled_sequence_is_refused(trainer_for, processor, reason):
@@ -286,11 +286,11 @@ def test_a_processor_whose_episode_is_not_one_sampled_sequence_is_refused(traine
     ],
 )
 def test_a_wrong_batch_never_reaches_the_trainer(trainer_for, script_replies, monkeypatch, spoil, reason):
-    from eval_protocol.training._trl import _rollout_function
+    from eval_protocol.training._batches._episode import Strand
 
     script_replies(lambda prompt: "left")
-    join = _rollout_function.turns_to_samples
-    monkeypatch.setattr(_rollout_function, "turns_to_samples", lambda turns: [spoil(*join(turns))])
+    join = Strand.sample
+    monkeypatch.setattr(Strand, "sample", lambda strand: spoil(join(strand)))
     with pytest.raises(InternalError, match=reason):
         trainer_for(prepare_training(colour_eval())).train()
 
@@ -298,13 +298,13 @@ def test_a_wrong_batch_never_reaches_the_trainer(trainer_for, script_replies, mo
 def test_the_check_also_covers_order_length_and_unscored_rows():
     rows = [EvaluationRow(), EvaluationRow()]
     ids, masked = [row.execution_metadata.rollout_id for row in rows], Sample([1], [1, 1], [0.0, 0.0], [0, 0])
-    check_batch([masked] * 2, rows, ids, 2)
+    check_batch([[masked]] * 2, rows, ids, 2)
     with pytest.raises(InternalError, match="not in the order of the prompts"):
-        check_batch([masked] * 2, rows[::-1], ids, 2)
+        check_batch([[masked]] * 2, rows[::-1], ids, 2)
     with pytest.raises(InternalError, match="max_completion_length is 1"):
-        check_batch([masked] * 2, rows, ids, 1)
+        check_batch([[masked]] * 2, rows, ids, 1)
     with pytest.raises(InternalError, match="no score, and a mask"):
-        check_batch([masked, replace(masked, loss_mask=[1, 0])], rows, ids, 2)
+        check_batch([[masked], [masked, replace(masked, loss_mask=[1, 0])]], rows, ids, 4)
 
 
 @pytest.mark.parametrize("mask_truncated", [False, True])

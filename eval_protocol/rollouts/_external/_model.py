@@ -1,7 +1,5 @@
 """The eval's model, as an outside agent's requests reach it."""
 
-import asyncio
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,10 +36,9 @@ class AgentsModel:
         self._decided = {*params, *(params.get("extra_body") or ())}
         if self._decided & _LENGTH_NAMES:
             self._decided |= _LENGTH_NAMES
-        self._one_at_a_time: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
         if row.execution_metadata.training is not None:
-            self._one_at_a_time = asyncio.Lock()  # A trainer samples one turn of an episode in a round.
             self._decided.update(_SAMPLING)
+            self._policy({})  # So that the trainer's first round waits for this episode too.
 
     async def ask(self, call: Call, asked_for: Mapping[str, Any], failed: Callable[[Exception], None]) -> Turn:
         own = {
@@ -52,8 +49,7 @@ class AgentsModel:
 
         async def attempt() -> Turn:
             try:
-                async with self._one_at_a_time:
-                    return await policy.complete(messages, call.tools or None)
+                return await policy.complete(messages, call.tools or None)
             except Exception as error:
                 failed(error)
                 raise

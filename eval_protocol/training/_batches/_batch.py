@@ -42,8 +42,8 @@ class Player:
     """Whoever takes the model's turns."""
 
     params: CompletionParams
-    new_policy: Callable[[int, CompletionParams], Policy]
-    """From an episode's place in this process's batch, and its parameters. Called for each attempt."""
+    new_policy: Callable[[int, int, CompletionParams], Policy]
+    """From an episode's place in this process's batch, the number of its attempt, and the parameters asked for."""
     generation: Generation | None = None
 
 
@@ -103,17 +103,16 @@ class Batch:
     async def _play(self, processor: object, pipeline: Pipeline) -> None:
         generation = self._player.generation
         places = {job.row.execution_metadata.rollout_id: place for place, job in enumerate(self.jobs)}
-        served: dict[int, int] = {}
+        served: dict[int, object] = {}
 
         def policy_for(row: EvaluationRow, params: CompletionParams) -> Policy:
-            place = places.get(row.execution_metadata.rollout_id)
-            if place is None or served.get(place) == self.jobs[place].attempts:
+            place, model = places.get(row.execution_metadata.rollout_id), params.get("model")
+            if place is None or served.setdefault(place, model) != model:
                 raise ConfigurationError(
-                    f"In training, {type(processor).__name__} must ask config.policy_factory once for each episode, "
-                    'with its row. Give any other model a role, such as role="user" for a simulated user.'
+                    f"In training, {type(processor).__name__} must ask config.policy_factory with the episode's row, "
+                    'and for one model. Give any other model a role, such as role="user" for a simulated user.'
                 )
-            served[place] = self.jobs[place].attempts
-            return self._player.new_policy(place, params)
+            return self._player.new_policy(place, self.jobs[place].attempts, params)
 
         async def play_one(place: int) -> None:
             await pipeline.play(job := self.jobs[place])

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from eval_protocol._clock import waiting
 from eval_protocol._engine import Caller
@@ -18,7 +17,7 @@ _LEAST_PATIENCE = 0.5
 
 @dataclass(frozen=True)
 class TurnRequest(SampleRequest):
-    pictures: Sequence[Any] = ()
+    image_urls: Sequence[str] = ()
     """The images behind `image_inputs`, for an engine that processes them itself."""
 
 

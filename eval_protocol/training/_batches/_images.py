@@ -1,15 +1,13 @@
-"""Images in training. TRL takes them from a dataset's `images` column, and from nowhere else."""
+"""Images in training: where they are found, and what a model must be given beside the ids that stand for them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import Message
-from eval_protocol.policies import Tools, encode_with_images, image_urls, open_image
-from eval_protocol.training._batches._transcript import Chat
+from eval_protocol.policies import encode_with_images, image_urls, open_image
 
-_PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
+PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
 
 
 def urls_in(messages: Sequence[Message]) -> list[str]:
@@ -22,38 +20,40 @@ def pictures_in(prompt: Any) -> list[Any]:
     return [part["image"] for parts in contents if isinstance(parts, list) for part in parts if part.get("image")]
 
 
-def refuse_uncarried(messages: Sequence[Message], carried: Sequence[str]) -> None:
-    if urls_in(messages) != list(carried):
-        raise ConfigurationError(
-            "The episode shows the model an image (image_url) that is not in the trainer's dataset, such as an "
-            "environment's observation. TRL's rollout_func cannot carry it, so the loss would be computed without it. "
-            "Use text observations, or put the image in the row's own messages."
-        )
-
-
 @dataclass(frozen=True)
-class PromptImages:
-    """A first prompt that has images, as the model's processor makes it."""
+class Images:
+    """Those of one sequence of ids."""
 
-    prompt_ids: list[int]
-    pictures: list[Any]
-    inputs: Mapping[str, Any]
+    urls: list[str]
+    text: str
+    """A rendered prompt with a place for each, which a processor insists on."""
+    marks: Mapping[str, list[int]]
+    """For models that are told which tokens are an image's. What comes after these marks is text."""
 
-    @classmethod
-    def of(cls, chat: Chat, messages: Sequence[Message], tools: Tools | None) -> "PromptImages":
-        text = chat.template.render(messages, tools)
-        pictures = [open_image(url) for url in urls_in(messages)]
-        prompt_ids, inputs = encode_with_images(chat.processor, text, pictures)
-        return cls(prompt_ids, pictures, inputs)
+    def marks_for(self, length: int) -> dict[str, list[int]]:
+        return {name: marks[:length] + [0] * (length - len(marks)) for name, marks in self.marks.items()}
 
-    @property
-    def marks_tokens(self) -> bool:
-        """Whether the model is told where the images sit, which TRL works out again from the dataset's prompt."""
-        return any(name in self.inputs for name in _PER_TOKEN)
 
-    def inputs_for(self, prompt_ids: Sequence[int]) -> dict[str, Any]:
-        """For a later turn, whose added tokens are all text."""
-        from torch.nn.functional import pad
+class ImageReader:
+    """One episode's. It keeps only the latest pixels, or a long episode would hold the square of its screenshots."""
 
-        added = len(prompt_ids) - len(self.prompt_ids)
-        return {name: pad(value, (0, added)) if name in _PER_TOKEN else value for name, value in self.inputs.items()}
+    def __init__(self, processor: Any) -> None:
+        self._processor = processor
+        self._latest: tuple[list[str], dict[str, Any]] = [], {}
+
+    def encode(self, text: str, urls: list[str]) -> tuple[list[int], Images]:
+        ids, inputs = encode_with_images(self._processor, text, [open_image(url) for url in urls])
+        marks = {name: inputs.pop(name)[0].tolist() for name in PER_TOKEN if name in inputs}
+        self._latest = urls, inputs
+        return ids, Images(urls, text, marks)
+
+    def pixels(self, images: Images) -> dict[str, Any]:
+        """The model's inputs that do not depend on the tokens."""
+        if self._latest[0] != images.urls:
+            self.encode(images.text, images.urls)
+        return self._latest[1]
+
+    def inputs(self, images: Images, length: int) -> dict[str, Any]:
+        import torch
+
+        return self.pixels(images) | {name: torch.tensor([marks]) for name, marks in images.marks_for(length).items()}

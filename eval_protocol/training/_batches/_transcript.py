@@ -1,8 +1,9 @@
-"""The ids of an episode, which only ever grow: what was sampled is kept, and only new messages are encoded."""
+"""Appending to a conversation under any chat template, and telling when the template would not have."""
 
 import json
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
@@ -25,41 +26,63 @@ class Chat:
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def after_reply(self, messages: Sequence[Message], reply: int, tools: Tools | None, *, ended: bool) -> list[int]:
-        """The ids from the end of `messages[reply]` up to where the model speaks again.
+    def text_after_reply(self, messages: Sequence[Message], reply: int, tools: Tools | None) -> str:
+        """From inside `messages[reply]` up to where the model speaks again.
 
         The reply is rendered as a mark, and what follows the mark is the template's own text, however it treats
-        earlier turns. A reply that has not `ended` in an end token gets the template's.
+        earlier turns.
         """
         marked = [*messages[:reply], _marked(messages[reply]), *messages[reply + 1 :]]
         _, found, tail = self.template.render(marked, tools).partition(_MARK)
-        ids = self.encode(tail)
-        end = next((index for index, token in enumerate(ids) if token in self.end_ids), None)
-        has_calls = bool(messages[reply].tool_calls)
-        if not found or (has_calls and end is None):
-            raise ConfigurationError(
-                f"In the chat template of {self.tokenizer.name_or_path}, the end of a reply cannot be found, so turns "
-                "cannot be appended. The template must show past replies, and end them with the model's eos_token."
-            )
-        # Before the end token comes the rest of the marked call, which the model has already written in its own way.
-        if end is not None and (has_calls or not self.tokenizer.decode(ids[:end]).strip()):
-            return ids[end + ended :]
-        return ids
+        if not found:
+            raise self._no_end()
+        return tail
 
-    def notice_rewriting(self, messages: Sequence[Message], reply: int, tools: Tools | None) -> None:
-        """Tell the user, once, when an evaluation would show the model another history than training does."""
-        if self.rewrites_history:
-            return
-        before, now = self.template.render(messages[:reply], tools), self.template.render(messages, tools)
-        reasoning = (messages[reply].reasoning_content or split_reasoning(messages[reply].text)[0] or "").strip()
-        if not (now.startswith(before) and reasoning in now[len(before) :]):
-            self.rewrites_history = True
-            warnings.warn(
-                f"The chat template of {self.tokenizer.name_or_path} rewrites earlier turns, for example by dropping "
-                "their thinking. Training keeps what was sampled and appends to it, so from the second turn on its "
-                "prompts differ from an evaluation's.",
-                stacklevel=1,
-            )
+    def already_said(self, ids: Sequence[int], reply: Message, *, ended: bool) -> int:
+        """How many of that text's ids the reply stands for. One that has not `ended` gets the template's end token."""
+        end = next((index for index, token in enumerate(ids) if token in self.end_ids), None)
+        if end is None:
+            if reply.tool_calls:
+                raise self._no_end()
+            return 0
+        # Before the end token comes the rest of the marked call, which the model has already written in its own way.
+        return end + ended if reply.tool_calls or not self.tokenizer.decode(ids[:end]).strip() else 0
+
+    def _no_end(self) -> ConfigurationError:
+        return ConfigurationError(
+            f"In the chat template of {self.tokenizer.name_or_path}, the end of a reply cannot be found, so turns "
+            "cannot be appended. The template must show past replies, and end them with the model's eos_token."
+        )
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """Enough of a prompt's text, and of its reply, to recognise them in a later prompt."""
+
+    length: int
+    mark: int
+    reasoning: str = ""
+
+    @classmethod
+    def of(cls, text: str) -> "Rendered":
+        return cls(len(text), hash(text))
+
+    def followed_by(self, reply: Message) -> "Rendered":
+        return replace(self, reasoning=(reply.reasoning_content or split_reasoning(reply.text)[0] or "").strip())
+
+    def begins(self, text: str) -> bool:
+        return hash(text[: self.length]) == self.mark and text.find(self.reasoning, self.length) >= 0
+
+
+def warn_of_rewriting(chat: Chat, advice: str) -> None:
+    if not chat.rewrites_history:
+        chat.rewrites_history = True
+        warnings.warn(
+            f"The chat template of {chat.tokenizer.name_or_path} rewrites earlier turns, for example by dropping their "
+            "thinking. This trainer keeps what was sampled and appends to it, so from the second turn on its prompts "
+            f"differ from an evaluation's. {advice}",
+            stacklevel=1,
+        )
 
 
 def _marked(reply: Message) -> Message:

@@ -32,7 +32,6 @@ from eval_protocol.training._trl import (
     choose_case,
     for_any_model,
     prepare_training,
-    require_trl,
     training_params,
 )
 
@@ -53,6 +52,7 @@ class Request:
     lora: Mapping[str, Any]
     case: int | None
     vllm_base_url: str | None
+    step_by_step: bool
     resume: bool
 
 
@@ -146,6 +146,8 @@ class TrainingJob:
     def _train(self) -> None:
         from transformers import PrinterCallback, set_seed
 
+        from eval_protocol.training._trl import EpisodeGRPOTrainer
+
         step, checkpoint = self._output.latest_checkpoint()
         if checkpoint and 0 < self._args.max_steps <= step:
             self._say(f"Step {step} has been reached already. For more, raise --steps.")
@@ -157,7 +159,7 @@ class TrainingJob:
         set_seed(self._args.seed)  # Older versions of TRL draw the adapter's first weights before they set it.
         arguments = {"args": self._args, "peft_config": self._lora, **self._setup.trainer_kwargs}
         try:
-            trainer = require_trl().GRPOTrainer(self._model, **arguments)
+            trainer = EpisodeGRPOTrainer(self._model, step_by_step=self._request.step_by_step, **arguments)
         except (ValueError, ImportError) as error:
             raise ConfigurationError(f"GRPOTrainer cannot start with these settings: {error}") from error
         trainer.remove_callback(PrinterCallback)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from eval_protocol._lazy import export_lazily
 
 if TYPE_CHECKING:
+    from eval_protocol.training._trl._episode_trainer import EpisodeGRPOTrainer
     from eval_protocol.training._trl._openenv import create_openenv_rollout_func, create_openenv_vllm_rollout_func
     from eval_protocol.training._trl._options import LOADING, for_any_model, training_params
     from eval_protocol.training._trl._setup import TrainingSetup, choose_case, prepare_training
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LOADING",
+    "EpisodeGRPOTrainer",
     "TrainingSetup",
     "choose_case",
     "create_openenv_rollout_func",

@@ -101,7 +101,7 @@ class AdapterServer(Generation):
             )
 
     async def sample(self, episode: int, request: TurnRequest) -> Sampled:
-        if request.pictures:
+        if request.image_urls:
             raise ConfigurationError("A separate vLLM server is sent ids, which carry no image. Set use_vllm=True.")
         # Every setting is sent, since the server would fill a gap from the model's generation_config.
         settings = {name: value for name, value in vars(request.settings).items() if name not in _NOT_SENT}

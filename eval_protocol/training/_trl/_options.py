@@ -1,5 +1,6 @@
 """How turns are sampled in training: the trainer says how, and the eval says where a turn ends."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,6 +56,15 @@ def trainer_sampling(args: Any) -> dict[str, Any]:
     if refused := [name for name in extra if name not in known and (name == "seed" or not args.use_vllm)]:
         raise ConfigurationError(f"generation_kwargs has {', '.join(refused)}, which rollout functions do not support.")
     return {name: value for name in SAMPLING if (value := getattr(args, name)) is not None} | known
+
+
+def as_the_loss_assumes(params: Mapping[str, Any], args: Any) -> CompletionParams:
+    """For what a processor asks with. A sub-agent at temperature 0 would not give samples of the model in training."""
+    used = trainer_sampling(args)
+    sampling = (*SAMPLING, *_MORE_SAMPLING)
+    if other := [name for name in sampling if params.get(name) not in (None, used.get(name))]:
+        warnings.warn(f"The processor sets {', '.join(other)}, which the trainer's settings replace.", stacklevel=1)
+    return {name: value for name, value in params.items() if name not in sampling} | used
 
 
 def refuse_other_sampling(params: Mapping[str, Any], args: Any) -> None:

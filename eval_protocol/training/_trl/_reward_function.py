@@ -63,7 +63,7 @@ def _score_replies(
     turns = [_turn(completion, sampled, trainer) for completion, sampled in zip(completions, ids, strict=True)]
     own = what_training_keeps(run.case.members[0])
     _check_followed(own, trainer, max(map(len, ids), default=0))
-    player = Player(params=_params(own, trainer), new_policy=lambda place, _: _Replay(turns[place]))
+    player = Player(params=_params(own, trainer), new_policy=lambda place, *_: _Replay(turns[place]))
     run.collect(batch, player, kwargs.get("trainer_state"), trainer)
     rewards = [row.get_score() for row in batch.rows]
     # Beside another reward function's number, None counts as 0 in every version.

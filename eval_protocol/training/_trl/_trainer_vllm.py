@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eval_protocol.exceptions import DataLossError
-from eval_protocol.policies import Sampled, structured_outputs
+from eval_protocol.policies import Sampled, open_image, structured_outputs
 from eval_protocol.training._batches import BatchedGeneration, TurnRequest, gather
 from eval_protocol.training._trl._own_model import sampler_for
 from eval_protocol.training._trl._trainer import check_importance_correction
@@ -68,7 +68,7 @@ class TrainerVllm(BatchedGeneration):
         # Older versions of TRL find a process's results by assuming that all sent equally many prompts.
         dummies = size - len(requests)
         prompts = [request.prompt_ids for request in requests] + [self.end_ids[:1]] * dummies
-        pictures = [list(request.pictures) or None for request in requests] + [None] * dummies
+        pictures = [list(map(open_image, request.image_urls)) or None for request in requests] + [None] * dummies
         _, ids, logprobs, *_ = self._vllm.generate(prompts, pictures if any(pictures) else None, 1)
         if len(ids) != size or logprobs is None:
             raise DataLossError(f"vLLM was sent {size} prompts, and did not return as many completions with logprobs.")
