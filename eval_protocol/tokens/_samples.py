@@ -20,7 +20,7 @@ class Sample:
 
 
 def turns_to_samples(turns: Sequence[TurnTokens], *, merge: bool = True) -> list[Sample]:
-    """One sample for each stretch of turns in which every prompt extends the turn before it.
+    """One sample for each chain of turns in which every prompt extends the turn before it, whatever came between.
 
     With `merge=False` each turn is a sample of its own. Here the third prompt has dropped token 3:
 
@@ -28,15 +28,15 @@ def turns_to_samples(turns: Sequence[TurnTokens], *, merge: bool = True) -> list
         prompt [1, 2, 3, 4, 5]   completion [6]      ->  prompt [1, 2], completion [3, 4, 5, 6], mask [1, 1, 0, 1]
         prompt [1, 2, 4, 5, 6]   completion [7]      ->  prompt [1, 2, 4, 5, 6], completion [7], mask [1]
     """
-    stretches: list[list[TurnTokens]] = []
+    chains: list[list[TurnTokens]] = []
     for number, turn in enumerate(turns, 1):
         if fault := _fault(turn):
             raise ValueError(f"Turn {number} cannot be trained on: {fault}.")
-        if merge and stretches and _extends(turn, stretches[-1][-1]):
-            stretches[-1].append(turn)
+        if merge and (chain := next((one for one in reversed(chains) if _extends(turn, one[-1])), None)):
+            chain.append(turn)
         else:
-            stretches.append([turn])
-    return [_join(stretch) for stretch in stretches]
+            chains.append([turn])
+    return [_join(chain) for chain in chains]
 
 
 def row_to_samples(row: EvaluationRow, *, merge: bool = True) -> list[Sample]:
@@ -72,8 +72,9 @@ def _fault(turn: TurnTokens) -> str | None:
 
 
 def _extends(turn: TurnTokens, previous: TurnTokens) -> bool:
-    seen = previous.prompt_ids + previous.completion_ids
-    return turn.prompt_ids[: len(seen)] == seen
+    start, reply = len(previous.prompt_ids), previous.completion_ids
+    # The reply is compared first, since it is short and most chains differ in it.
+    return turn.prompt_ids[start : start + len(reply)] == reply and turn.prompt_ids[:start] == previous.prompt_ids
 
 
 def _join(turns: Sequence[TurnTokens]) -> Sample:

@@ -23,6 +23,11 @@ def test_a_rewritten_history_gives_two_samples_and_never_one_concatenation():
     assert (second.prompt_ids, second.completion_ids, second.loss_mask) == ([1, 2, 5, 6], [7], [1])
 
 
+def test_a_conversation_goes_on_in_its_sample_after_a_sub_agent():
+    main, aside = turns_to_samples([turn([1], [2]), turn([8], [9]), turn([1, 2, 3], [4]), turn([8, 9, 7], [6])])
+    assert (main.completion_ids, aside.completion_ids) == ([2, 3, 4], [9, 7, 6])
+
+
 def test_without_merging_each_turn_is_a_sample():
     samples = turns_to_samples([turn([1], [2]), turn([1, 2, 3], [4])], merge=False)
     assert [(sample.prompt_ids, sample.completion_ids) for sample in samples] == [([1], [2]), ([1, 2, 3], [4])]
@@ -67,7 +72,7 @@ def test_each_trained_token_follows_exactly_what_the_model_saw(script, merge):
         for i, counts in enumerate(sample.loss_mask)
         if counts
     ]
-    assert trained == sampled
+    assert sorted(trained) == sorted(sampled)
 
 
 def rollout(**execution):

@@ -58,7 +58,7 @@ def test_the_tiny_model_learns_on_the_oldest_trl(tmp_path):
 
 def test_rewards_and_tokens_are_right_on_the_oldest_trl():
     """There, TRL counts a missing reward as 0."""
-    files = [f"tests/training/test_{name}.py" for name in ("rewards", "tokens", "ep_train")]
+    files = [f"tests/training/test_{name}.py" for name in ("rewards", "tokens", "ep_train", "samples")]
     run([side_python("trl-oldest"), "-m", "pytest", "-q", "-x", "-k", "not same_prompts and not shows_a_gain", *files])
 
 
@@ -77,6 +77,7 @@ def test_two_processes_train_on_episodes_of_unequal_length(tmp_path):
     assert [row.execution_metadata.training.advantage for row in straddling] == pytest.approx([-1, 0, 1, 0], abs=1e-3)
     assert first["server"]["calls"] == second["server"]["calls"] == [6, 6, 4, 4, 4] * 2
     assert first["server"]["gap"] < 1e-3
+    assert max(first["gradient_gaps"].values()) < 1e-4
     assert (first["server"]["groups"], second["server"]["groups"]) == ([["0"] * 4, ["1"] * 4] * 2, [["2"] * 4] * 2)
 
 

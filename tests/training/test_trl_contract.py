@@ -152,7 +152,7 @@ def test_the_newest_trl_leaves_missing_rewards_out_and_shows_reward_functions_it
 
 
 def test_images_come_from_the_dataset_and_not_from_the_rollout_function(trl):
-    """When this fails, look at whether an environment's images can now be carried, and stop refusing them."""
+    """When this fails, look at whether a plain GRPOTrainer can now carry an environment's images."""
     trl.lines(GRPO, "GRPOTrainer._generate_and_score_completions", "[example.get('images') for example in inputs]")
     generate = trl.find(GRPO, "GRPOTrainer._generate")
     names = {node.value for node in ast.walk(generate) if isinstance(node, ast.Constant)}

@@ -12,6 +12,7 @@ import pytest
 
 from eval_protocol.training import prepare_training
 from tests.training.server_mode import stand_in_for_the_server
+from tests.training.split_episodes import LOSS_TYPES, gradient_and_reference, place_of, relative_gap
 from tests.training.tiny import colour_eval, grpo, numbered_rows
 
 
@@ -45,11 +46,29 @@ def train(folder, mode, **changes):
     }
 
 
+def gradient_gaps(folder):
+    """The first process's episodes have one sample each, and the second's have two to four."""
+    gaps = {}
+    for loss_type in LOSS_TYPES:
+        level = "sequence" if loss_type == "luspo" else "token"
+        sizes = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 2, "importance_sampling_level": level}
+        gradient, expected, _ = gradient_and_reference(
+            str(folder / "model"),
+            folder / "output",
+            lambda row: 0 if place_of(row) < 6 else 1 + place_of(row) % 3,
+            loss_type=loss_type,
+            **sizes,
+        )
+        gaps[loss_type] = None if expected is None else relative_gap(gradient, expected)
+    return gaps
+
+
 if __name__ == "__main__":
     import torch.distributed
 
     folder = Path(sys.argv[1])
     results = {
+        "gradient_gaps": gradient_gaps(folder),
         "own": train(folder, "pointwise"),
         "server": train(folder, "groupwise", **stand_in_for_the_server(pytest.MonkeyPatch())),
     }

@@ -40,9 +40,14 @@ class Forward:
         self._model = model
         self._accepted = inspect.signature(trls).parameters
         self._wanted = {name: value for name, value in asked.items() if name.startswith("compute_")}
-        options = trainer.args.gradient_checkpointing_kwargs or {}
+        # transformers renamed this setting during version 5.
+        options = (
+            vars(trainer.args).get("activation_checkpointing_kwargs") or trainer.args.gradient_checkpointing_kwargs
+        )
         # There each forward pass is a collective call, or a weight can be used in only one.
-        self._is_one_pass = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled or options.get("use_reentrant")
+        self._is_one_pass = (
+            trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled or (options or {}).get("use_reentrant")
+        )
 
     def of(self, episodes: Sequence[Sequence[Part]], width: int, batch_size: int | None) -> tuple[Any, ...]:
         """As TRL's own function gives them: a line for each episode, which has its samples' completions in order."""
