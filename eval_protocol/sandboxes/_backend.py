@@ -61,6 +61,7 @@ class Backend(ABC):
     name: str
     command_variables: dict[str, str] | None = None
     """The environment of the program that enters the sandbox. None for this process's own."""
+    command_folder: str | None = None
     _known_to_start: ClassVar[set[tuple[str, str | None]]] = set()
 
     def __init__(self, plan: Plan) -> None:
@@ -93,6 +94,7 @@ class Backend(ABC):
                 stdout=theirs.fileno(),
                 stderr=theirs.fileno(),
                 env=self.command_variables,
+                cwd=self.command_folder,
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
@@ -170,7 +172,7 @@ class Backend(ABC):
 
         async def enter() -> None:
             try:
-                await command.start(self._entering(user), self.command_variables, given)
+                await command.start(self._entering(user), self.command_variables, self.command_folder, given)
             except OSError as error:  # Of this machine, so it must not pass for one of the model's files.
                 raise UnavailableError(f"{self.name} could not be run: {error}") from error
             await command.wait(_START_SECONDS, unless=lambda: command.inner_id)

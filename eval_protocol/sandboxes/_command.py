@@ -113,7 +113,9 @@ class Command:
         self.stderr = Output(limit, self._changed.set, hear[1])
         self._input: asyncio.WriteTransport | None = None
 
-    async def start(self, words: Sequence[str], variables: dict[str, str] | None, stdin: bytes) -> None:
+    async def start(
+        self, words: Sequence[str], variables: dict[str, str] | None, folder: str | None, stdin: bytes
+    ) -> None:
         # The pipes are ours, since asyncio would wait for them to close before it says that the process has ended.
         with ExitStack() as theirs:
             theirs.callback(os.close, self.stdout.writing)
@@ -130,6 +132,7 @@ class Command:
                 stdout=self.stdout.writing,
                 stderr=self.stderr.writing,
                 env=variables,
+                cwd=folder,
                 start_new_session=True,
             )
         self._ended = asyncio.create_task(self.process.wait())

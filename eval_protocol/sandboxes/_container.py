@@ -21,6 +21,7 @@ class Container(Backend):
         super().__init__(plan)
         self.name = engine
         self.engine = ContainerEngine(engine)
+        self.command_folder = self.engine.folder
         self.container = self.engine.new_name()
         self._beside = beside
         self._keeps_entrypoint = keeps_entrypoint

@@ -25,7 +25,11 @@ class ContainerEngine:
     def __init__(self, name: str) -> None:
         if (program := shutil.which(name)) is None:
             raise ConfigurationError(f"Containers need {name}, which is not on PATH. Install it.")
-        self.name, self.program = name, program
+        self.name, self.program = name, os.path.abspath(program)
+        # When a container runs out of memory, podman's monitor makes a file named `oom` in the folder that it was
+        # started from. In this one nobody can, not even root.
+        self.folder = "/proc" if name == "podman" and os.path.isdir("/proc") else None
+        """Where to run the commands that start or enter a container."""
 
     @classmethod
     def first_working(cls, purpose: str) -> Self:

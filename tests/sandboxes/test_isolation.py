@@ -85,7 +85,8 @@ async def test_the_time_limit_stops_a_command_and_its_children_only(sandbox):
 
 
 @pytest.mark.real
-async def test_memory_processes_and_disk_are_limited(sandbox):
+async def test_memory_processes_and_disk_are_limited(sandbox, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     async with sandbox(memory_mb=40, processes=20, disk_mb=2) as world:
         filling = [await world.exec(f"perl -e '$text = q(x); $text x= {size}e6'") for size in (10, 80)]
         assert [done.returncode == 0 for done in filling] == [True, False]
@@ -97,6 +98,7 @@ async def test_memory_processes_and_disk_are_limited(sandbox):
             done = await world.exec(f"cd {folder}; for n in 1 2 3; do head -c 1M /dev/zero >$n; done; cat ? | wc -c")
             assert ("No space" in done.stderr, int(done.stdout) <= 2 * 2**20) == (True, True)
         assert (await world.exec("touch /a || touch /usr/a || touch /var/tmp/a")).returncode == 1
+    assert list(tmp_path.iterdir()) == [], "Running out of memory left a file in the user's folder."
 
 
 async def test_output_keeps_its_start_and_its_end(sandbox):

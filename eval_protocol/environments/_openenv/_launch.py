@@ -97,6 +97,7 @@ class CommandServer(LocalServer):
         self.url = f"http://{_HOST}:{port}"
         self._command = [str(word).replace("{port}", str(port)) for word in words]
         self._variables = {"GRADIO_ANALYTICS_ENABLED": "False", **os.environ, **variables, "PORT": str(port)}
+        self._folder: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
         redact(variables)
@@ -108,6 +109,7 @@ class CommandServer(LocalServer):
             self._process = subprocess.Popen(
                 self._command,
                 env=self._variables,
+                cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
@@ -202,6 +204,7 @@ class ContainerServer(CommandServer):
     def start(self) -> None:
         self._engine = ContainerEngine.first_working(f"The image {self._image}")
         self._command = [*self._engine.running(self._name), *self._command]
+        self._folder = self._engine.folder
         super().start()
 
     def stop(self) -> None:
