@@ -4,18 +4,24 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements/constraints.txt
 # Components whose pins clash with the main environment each get their own, from requirements/NAME.txt.
 SIDE_ENVS := $(filter-out constraints,$(basename $(notdir $(wildcard requirements/*.txt))))
+TEST := OMP_NUM_THREADS=1 $(BIN)/pytest tests -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-real lint benchmark viewer viewer-check
+# Hundreds of test processes import the same modules, and each would compile them again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo environments test test-real lint benchmark viewer viewer-check
 
 demo: .venv/.local
 	$(BIN)/pytest examples/quickstart
 	@echo 'To see the rows in your browser, run: $(BIN)/ep logs'
 
+environments: .venv/.dev $(SIDE_ENVS:%=.venvs/%/.ready) vite-app/node_modules/.ready
+
 test: .venv/.dev
-	$(BIN)/pytest tests -n 2 --dist loadfile $(PYTEST_ARGS)
+	$(TEST) $(PYTEST_ARGS)
 
 test-real: .venv/.dev $(SIDE_ENVS:%=.venvs/%/.ready)
-	$(BIN)/pytest tests -m real $(PYTEST_ARGS)
+	$(TEST) -m real $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -60,10 +66,11 @@ vite-app/node_modules/.ready: vite-app/package.json vite-app/package-lock.json
 	$(INSTALL) --editable '.[trl,openenv,mcp,ray]' --group dev
 	touch $@
 
+# Compiling every module would take most of the time, and tests import few of them.
 .venvs/%/.ready: requirements/%.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --upgrade pip
-	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip install --quiet --no-compile --upgrade pip
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	$(AFTER_INSTALL)
 	touch $@
 

@@ -17,6 +17,22 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     TOKENIZERS_PARALLELISM="false",
 )
+# The side environments are compiled as they are used, by the first process that imports a module.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# Folders with long tests go first, so that short ones are left to even out the workers at the end.
+_FIRST = ["training", "pytest", "policies", "ray", "parity", "faults", "agents", "sandboxes", "plugin"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Under `--dist loadgroup`, a worker gets a whole file at a time, or every test that needs the vLLM server."""
+    if getattr(config.option, "loadgroup", False):
+        places = {folder: place for place, folder in enumerate(_FIRST)}
+        items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
+        for item in items:
+            file = f"{item.path.parent.name}.{item.path.stem}"
+            item.add_marker(pytest.mark.xdist_group("vllm" if "vllm_server" in item.fixturenames else file))
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import sys
 from contextlib import closing
 
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
+from tests.faults.forked import ForkedPytest
 
 QUESTIONS, RUNS = 40, 2
 EVAL = f"""
@@ -60,7 +61,7 @@ async def reply(request):
     return "right" if question_of(request) % 3 else "wrong"
 
 
-def start(folder, server, *flags, caller="first", prefix=(), **variables):
+def start(folder, server, *flags, caller="first", prefix=(), forked=False, **variables):
     """`caller` is the key that the run sends, by which the server tells runs apart."""
     folder.mkdir(exist_ok=True)
     (folder / "test_twice.py").write_text(EVAL)
@@ -70,12 +71,14 @@ def start(folder, server, *flags, caller="first", prefix=(), **variables):
         "EP_DB_PATH": str(store_path(folder)),
         "EP_OUTPUT_DIR": str(folder),
         "EP_SUMMARY_JSON": str(folder / "summary.json"),
-        # These two make each start quicker.
+        # It makes each start quicker.
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTHONDONTWRITEBYTECODE": "",
         **variables,
     }
-    command = [*prefix, sys.executable, "-m", "pytest", "-q", "-p", "eval_protocol.pytest.plugin", *flags]
+    arguments = ["-q", "-p", "eval_protocol.pytest.plugin", *flags]
+    if forked:
+        return ForkedPytest(arguments, folder, env)
+    command = [*prefix, sys.executable, "-m", "pytest", *arguments]
     return subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 

@@ -14,13 +14,14 @@ import pytest
 
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from tests.faults import runs
+from tests.faults.forked import ForkedPytest
 
 
 def wait_for_a_moment(chance, process, folder, requests, requests_left):
     """Events lead to the narrow moments, which a random delay alone would seldom hit."""
     midway = chance.randint(1, max(requests_left, 1))
     moments = [
-        (lambda: True, 0.7),
+        (lambda: True, 0.3 if isinstance(process, ForkedPytest) else 0.7),
         (runs.store_path(folder).exists, 0.03),
         (lambda: len(requests()) >= midway, 0.05),
         (lambda: len(requests()) >= requests_left, 0.12),
@@ -53,12 +54,12 @@ def finished_rollouts(folder):
     return {row.execution_metadata.rollout_id: row for row in rows if row.rollout_status.is_finished()}
 
 
-def kill_and_resume(chance, folder, server, kills):
+def kill_and_resume(chance, folder, server, kills, forked):
     """Kill up to `kills` runs of one eval, then let it finish. Returns how much was done at each kill."""
     finished, progress = {}, []
     for number in range(kills + 1):
         caller = f"{folder.name}-{number}"
-        process = runs.start(folder, server, *["--ep-resume"] * (number > 0), caller=caller)
+        process = runs.start(folder, server, *["--ep-resume"] * (number > 0), caller=caller, forked=forked)
         seen = {}
         if number < kills:
             left = 2 * (runs.QUESTIONS * runs.RUNS - len(finished))
@@ -85,7 +86,7 @@ def test_killed_runs_resume_to_the_results_of_an_undisturbed_one(server, undistu
     chance, progress = random.Random(kills), []
     while len(progress) < kills:
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
-        progress += kill_and_resume(chance, folder, server, min(3, kills - len(progress)))
+        progress += kill_and_resume(chance, folder, server, min(3, kills - len(progress)), forked=kills == 100)
         assert runs.results(folder) == undisturbed
         server.requests.clear()
         server.headers.clear()

@@ -8,11 +8,11 @@ import pytest
 from tests.parity import ways
 from tests.parity.evals import Stage
 from tests.plugin.conftest import project
-from tests.ray.conftest import two_nodes
+from tests.ray.conftest import lasting_workers, two_nodes
 from tests.support.model_server import completion, last_text
 from tests.training.conftest import quiet_and_on_one_thread, word_model
 
-__all__ = ["project", "quiet_and_on_one_thread", "two_nodes", "word_model"]
+__all__ = ["lasting_workers", "project", "quiet_and_on_one_thread", "two_nodes", "word_model"]
 
 IN_PROCESS = [ways.through_run_evaluation, ways.through_pytest, ways.through_a_trainer]
 
@@ -37,7 +37,6 @@ def play(way, request, word_model, model_server, tmp_path_factory):
         stage = Stage(word_model, model_server.url, str(tmp_path_factory.mktemp("stage")), os.getpid())
         return ways.play(way, build, ways.Played(stage, ray_workers), request)
 
-    # Each worker takes seconds to import torch, so there is a second only where it matters.
     def play(build, ray_workers=1):
         played = once(way, build, ray_workers)
         ways.assert_same(played, once(ways.through_run_evaluation, build))

@@ -41,7 +41,7 @@ def through_run_evaluation(build, played, request):
 
 
 def through_ray(build, played, request):
-    address = request.getfixturevalue("two_nodes").address
+    address = request.getfixturevalue("lasting_workers").address
     run_evaluation(build(played.stage), settings=Settings.from_env(ray=address, ray_workers=played.ray_workers))
 
 
