@@ -87,6 +87,8 @@ def command_lines():
 def route_lines(db_path):
     for path, methods in create_app(db_path).openapi()["paths"].items():
         for method, operation in methods.items():
+            if "internal" in operation.get("tags", ()):  # Only the page uses it, and the two change together.
+                continue
             yield f"{method.upper()} {path}"
             yield from (f"{method.upper()} {path} {parameter['name']}" for parameter in operation.get("parameters", ()))
 

@@ -62,7 +62,7 @@ class AgentRolloutProcessor(EpisodeProcessor):
             super().describe_rollouts(), tools=self._functions.given, images=self._images, user=self._user
         )
         reads_row = callable(self._functions.given) or self._user is not None
-        return with_sandbox(replace(description, task=prompt_of, reads_row=reads_row), self._sandbox)
+        return with_sandbox(replace(description, task=prompt_of, _reads_row=reads_row), self._sandbox)
 
     def create_environment(self, row: EvaluationRow, config: RolloutProcessorConfig) -> Environment:
         kind = ToolEnvironment if self._sandbox is None else partial(environments.SandboxEnvironment, self._sandbox)

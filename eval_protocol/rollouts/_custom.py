@@ -78,7 +78,7 @@ class EnvironmentRolloutProcessor(EpisodeProcessor):
         reset = getattr(self._factory, "reset", None)
         # What a function will make is not known until it is called.
         reads_row = not callable(reset) or "row" in inspect.signature(reset).parameters
-        return replace(description, task=self._task_of, reads_row=reads_row)
+        return replace(description, task=self._task_of, _reads_row=reads_row)
 
     def _task_of(self, row: EvaluationRow) -> object:
         reset = getattr(self._factory, "reset", None)

@@ -32,8 +32,6 @@ class ProcessorDescription:
     """What shapes its results, by name: values, functions or classes. A run is resumed only while they are the same."""
     task: Callable[[EvaluationRow], object] = any_content
     """JSON that is equal for rows that set the model the same task."""
-    reads_row: bool = False
-    """The user's code is given the row, so its `dataset_info` may shape the task too."""
     runs_user_coroutines: bool = True
     """Those may share a client or a lock with an async scorer, so both then run on one event loop."""
     plays: bool = True
@@ -44,7 +42,9 @@ class ProcessorDescription:
     """It sends the row's messages once, so a trainer's own reply can stand for its episode."""
     drops_answers: bool = False
     """It removes assistant messages from the end of a row before it asks."""
-    check_task: Callable[[EvaluationRow], Awaitable["TaskCheck"]] | None = None
+    _reads_row: bool = False
+    """The user's code is given the row, so its `dataset_info` may shape the task too."""
+    _check_task: Callable[[EvaluationRow], Awaitable["TaskCheck"]] | None = None
     """Tries a row's own solution, and doing nothing, where tasks come with one."""
 
 
@@ -97,4 +97,4 @@ def with_sandbox(description: ProcessorDescription, sandbox: "SandboxSource | No
         return description
     settings = {f"sandbox.{name}": value for name, value in sandbox._describe().items()}
     # Rows with one prompt may have different files.
-    return replace(with_settings(description, **settings), task=any_content, check_task=sandbox._check_task)
+    return replace(with_settings(description, **settings), task=any_content, _check_task=sandbox._check_task)

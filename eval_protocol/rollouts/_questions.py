@@ -34,7 +34,7 @@ def inseparable(rows: Sequence[EvaluationRow], description: ProcessorDescription
 
 def _task(row: EvaluationRow, description: ProcessorDescription) -> tuple[str, str]:
     """What the processor says of it, and what else can make it another."""
-    info = row.input_metadata.dataset_info or {} if description.reads_row else {}
+    info = row.input_metadata.dataset_info or {} if description._reads_row else {}
     # A loader notes each row's position.
     own = {str(name): value for name, value in info.items() if not str(name).startswith("data_loader_")}
     # A lone prompt is the whole task, and two truths for it are two wordings of one answer.

@@ -7,7 +7,7 @@ from eval_protocol._lazy import export_lazily
 if TYPE_CHECKING:
     from eval_protocol.sandboxes._command import ExecResult
     from eval_protocol.sandboxes._engine import ContainerEngine as ContainerEngine
-    from eval_protocol.sandboxes._harbor import HarborTasks, TaskCheck
+    from eval_protocol.sandboxes._harbor import HarborTasks, TaskCheck as TaskCheck
     from eval_protocol.sandboxes._relay import SOCKET_INSIDE as SOCKET_INSIDE
     from eval_protocol.sandboxes._sandbox import (
         Sandbox,
@@ -15,6 +15,6 @@ if TYPE_CHECKING:
         checked_source as checked_source,
     )
 
-__all__ = ["ExecResult", "HarborTasks", "Sandbox", "TaskCheck"]
+__all__ = ["ExecResult", "HarborTasks", "Sandbox"]
 
 export_lazily(__name__)

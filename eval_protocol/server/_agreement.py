@@ -14,7 +14,7 @@ from eval_protocol.server._api import _in_chunks, _json, _Reader, _Run
 agreement = APIRouter(prefix="/api")
 
 
-@agreement.get("/runs/{run}/agreement", response_model=AgreementReport)
+@agreement.get("/runs/{run}/agreement", response_model=AgreementReport, tags=["internal"])
 def get_agreement(
     reader: _Reader,
     run: _Run,
@@ -25,7 +25,7 @@ def get_agreement(
     return _json(agreement_report(reader.store, run.experiment_id, pass_at=pass_at, limit=limit))
 
 
-@agreement.get("/runs/{run}/inputs", response_class=StreamingResponse)
+@agreement.get("/runs/{run}/inputs", response_class=StreamingResponse, tags=["internal"])
 def get_inputs(reader: _Reader, run: _Run, which: Literal["failing", "labelled"]) -> Response:
     """A run's failing or labelled questions, as a dataset to run again."""
     lines = export_inputs(reader.store, [run.experiment_id], which)

@@ -155,7 +155,7 @@ def get_row(reader: _Reader, rollout_id: str) -> Response:
         return _json(queries.row_detail(db, rollout_id))
 
 
-@api.get("/text/{rollout_id:path}", response_model=shapes.RowText)
+@api.get("/text/{rollout_id:path}", response_model=shapes.RowText, tags=["internal"])
 def get_row_text(reader: _Reader, rollout_id: str) -> Response:
     """A rollout's JSON as a string, since a browser that parses it reorders keys and rounds numbers."""
     with reader.read() as db:
@@ -200,7 +200,7 @@ def list_pairs(
     return _json(_compare.page_of_pairs(reader, _compare.compare(reader, a, b), show, offset, limit))
 
 
-@api.get("/standings", response_model=Standings)
+@api.get("/standings", response_model=Standings, tags=["internal"])
 def get_standings(
     reader: _Reader, run: Annotated[list[str], Query(max_length=MOST_RUNS)], by: str | None = None
 ) -> Response:

@@ -103,7 +103,7 @@ def put_label(request: Request, reader: _Reader, rollout_id: str, change: LabelC
         return get_label(request, reader, rollout_id)
 
 
-@labels.get("/runs/{run}/labels/count")
+@labels.get("/runs/{run}/labels/count", tags=["internal"])
 def count_labels(reader: _Reader, run: _Run) -> LabelCounts:
     """How many of a run's rollouts have a label."""
     with reader.read() as db:
@@ -111,7 +111,7 @@ def count_labels(reader: _Reader, run: _Run) -> LabelCounts:
     return LabelCounts(labelled=labelled, drawn_at_random=drawn)
 
 
-@labels.get("/runs/{run}/draw", response_model=Draw)
+@labels.get("/runs/{run}/draw", response_model=Draw, tags=["internal"])
 def draw(reader: _Reader, run: _Run) -> Response:
     """A scored rollout to label, drawn at random, without its score."""
     at_random = run.status != "running"

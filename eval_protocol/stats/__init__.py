@@ -3,8 +3,8 @@
 The unit is the question: repeats of one question are not independent, so they are averaged before anything else.
 """
 
-from eval_protocol.stats._agreement import Agreement, Rate, agreement
-from eval_protocol.stats._corrected import Corrected, corrected_score
+from eval_protocol.stats._agreement import Rate as Rate, agreement as agreement
+from eval_protocol.stats._corrected import Corrected as Corrected, corrected_score as corrected_score
 from eval_protocol.stats._difference import Difference, paired_difference
 from eval_protocol.stats._estimate import Estimate, bootstrap_mean, estimate
 from eval_protocol.stats._moments import deviation as deviation, mean_of as mean_of
@@ -12,14 +12,9 @@ from eval_protocol.stats._multiple import holm as holm
 from eval_protocol.stats._pass_rates import pass_all_k, pass_at_k
 
 __all__ = [
-    "Agreement",
-    "Corrected",
     "Difference",
     "Estimate",
-    "Rate",
-    "agreement",
     "bootstrap_mean",
-    "corrected_score",
     "estimate",
     "paired_difference",
     "pass_all_k",

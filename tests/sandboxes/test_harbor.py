@@ -246,7 +246,7 @@ async def test_harbors_own_package_reads_tasks_as_we_do(containers, tmp_path):
     settings = (generated / "task.toml").read_text()
     (generated / "task.toml").write_text(settings.replace("artifacts = []", 'artifacts = ["/app/errors.txt"]'))
     tasks = HarborTasks(generated, PODMAN, offline=True)
-    check = await tasks.check(*tasks.rows())
+    check = await tasks._check_task(*tasks.rows())
     assert (check.solution, check.nothing, check.error) == (1, 0, None)
 
 

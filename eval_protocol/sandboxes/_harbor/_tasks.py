@@ -154,7 +154,7 @@ class HarborTasks:
         metrics = {name: MetricResult(score=value, reason="") for name, value in rewards.items() if len(rewards) > 1}
         return EvaluateResult(score=_reward(rewards), reason=state["output"][-300:].strip(), metrics=metrics)
 
-    async def check(self, row: EvaluationRow) -> TaskCheck:
+    async def _check_task(self, row: EvaluationRow) -> TaskCheck:
         """Try the task's own solution, and doing nothing. No model is called."""
         found = TaskCheck(row_id=row.input_metadata.row_id or "", solution=None, nothing=None)
         has_solution = (self._task_of(row).folder / "solution/solve.sh").is_file()
@@ -170,8 +170,6 @@ class HarborTasks:
             except (EvalProtocolError, OSError) as error:
                 found.error = found.error or str(error)
         return found
-
-    _check_task = check
 
 
 def _reward(rewards: Mapping[str, float]) -> float:

@@ -9,7 +9,7 @@ from eval_protocol.sandboxes import TaskCheck
 
 
 async def check_tasks(evaluation: Evaluation, dataset: Dataset) -> list[TaskCheck]:
-    if (check := description_of(evaluation.rollout_processor).check_task) is None:
+    if (check := description_of(evaluation.rollout_processor)._check_task) is None:
         return []
     waiting, found = enumerate(dataset), {}
 
