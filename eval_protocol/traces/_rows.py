@@ -54,7 +54,21 @@ def _played(episode: Episode, backends: Backends) -> EvaluationRow:
 
 def _main(episode: Episode) -> Exchange:
     """A sub-agent ends before the agent that started it, and a request for a title or a summary offers no tools."""
-    return next((exchange for exchange in reversed(episode.exchanges) if exchange.tools), episode.exchanges[-1])
+    exchanges = episode.exchanges
+    place = max((at for at, exchange in enumerate(exchanges) if exchange.tools), default=len(exchanges) - 1)
+    main = exchanges[place]
+    # An agent may take the tools away to get its last answer, or to try a failed request again.
+    for later in exchanges[place + 1 :]:
+        if _goes_on(main, later):
+            main = later
+    return main
+
+
+def _goes_on(earlier: Exchange, later: Exchange) -> bool:
+    if not isinstance(earlier.outcome, Turn):
+        return later.messages == earlier.messages
+    unanswered = {call.id for call in earlier.outcome.message.tool_calls or ()}
+    return any(message.tool_call_id in unanswered for message in later.messages)
 
 
 def _inputs(episode: Episode, played: EvaluationRow) -> EvaluationRow:

@@ -65,6 +65,18 @@ def test_traces_are_scored_as_they_are_and_a_failed_one_is_no_zero():
     assert 0 < stored_rows(result)[0].get_calls()[1].duration_seconds < 60
 
 
+@pytest.mark.parametrize("fails_first", [False, True])
+def test_a_last_answer_that_was_asked_for_without_tools_is_the_answer(write, fails_first):
+    records = [record for record in lines("chat-log.jsonl") if "Lima" in json.dumps(record)]
+    last = records.pop()
+    failed = [{"request": dict(last["request"]), "error": "overloaded"}] * fails_first
+    del last["request"]["tools"]
+
+    (row,) = load_traces(write([*records, *failed, last]))
+
+    assert transcript(row) == expected("Lima")
+
+
 def test_as_a_dataset_a_trace_holds_only_what_was_asked(model_server):
     rows = load_traces(RECORDED / "pydantic-ai-otlp.jsonl", inputs_only=True)
     assert [row.input_metadata.dataset_info["logged_answer"] for row in rows] == [
