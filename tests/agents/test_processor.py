@@ -144,6 +144,8 @@ def test_each_episode_has_its_own_world_on_one_thread(model_server, is_async):
 def test_a_command_gets_the_prompt_and_no_real_key(model_server, monkeypatch):
     for name, value in {"GEMINI_API_KEY": "real-1", "MY_GATEWAY": "real-key-2", "SEARCH_API_KEY": "a tool's"}.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("EP_INPUT_PARAMS_JSON", '{"api_key": "real-key-2"}')
+    monkeypatch.setenv("EP_LLM_BASE_URL", "http://me:real-3@127.0.0.1:1/v1")
     code = "open('out', 'w').write(json.dumps(dict(os.environ))); print('Sum:', ask(sys.stdin.read()))"
     processor = ExternalAgentProcessor(
         command=python(code),
@@ -157,7 +159,16 @@ def test_a_command_gets_the_prompt_and_no_real_key(model_server, monkeypatch):
     env = row.get_final_state()
     assert (row.get_answer(), env["MODE"], env["SEARCH_API_KEY"]) == ("Sum: 5", "quick", "a tool's")
     assert env["ANTHROPIC_BASE_URL"] + "/v1" == env["OPENAI_BASE_URL"]
-    assert not {"GEMINI_API_KEY", "MY_GATEWAY"} & env.keys()
+    assert not {"GEMINI_API_KEY", "MY_GATEWAY", "EP_INPUT_PARAMS_JSON", "EP_LLM_BASE_URL"} & env.keys()
+
+
+def test_a_key_that_a_command_is_given_stays_out_of_its_stored_output(model_server):
+    command = python("sys.exit('refused: ' + os.environ['SEARCH_API_KEY'])")
+
+    (row,) = play(ExternalAgentProcessor(command=command, env={"SEARCH_API_KEY": "from-a-vault"}), model_server)
+
+    assert row.get_unscored_cause().endswith("refused: [redacted]")
+    assert "from-a-vault" not in row.to_json()
 
 
 def test_a_command_that_crashes_is_reported_and_leaves_nothing(model_server):

@@ -12,7 +12,7 @@ from typing import Protocol
 from eval_protocol._endpoint import Endpoint
 from eval_protocol._secrets import is_remembered, scrub
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.policies import PROVIDERS
+from eval_protocol.policies import ADDRESS_VARIABLES, PROVIDERS
 
 _SUPERVISOR = str(Path(__file__).with_name("_supervisor.py"))
 _LONGEST_ANSWER = 4 * 2**20
@@ -20,7 +20,9 @@ _TAIL = 1500
 _SECONDS_TO_END = 5.0
 # With one of these an agent would go round its endpoint.
 _WITHHELD = {"EP_LLM_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CODEX_API_KEY", "AZURE_API_KEY", "AZURE_OPENAI_API_KEY"}
-_WITHHELD |= {"ANTHROPIC_API_BASE"}
+_WITHHELD |= {"ANTHROPIC_API_BASE", *ADDRESS_VARIABLES}
+# These may hold the eval's parameters, and a key among them.
+_WITHHELD |= {"EP_COMPLETION_PARAMS", "EP_INPUT_PARAMS_JSON", "PYTEST_ADDOPTS"}
 
 
 class Output:
@@ -119,7 +121,7 @@ async def _read(stream: asyncio.StreamReader | None, keep: Callable[[bytes], Non
 
 def _inherited() -> dict[str, str]:
     """This process's variables, without the keys and addresses of models. Those of an agent's tools stay."""
-    withheld = _WITHHELD.union(*(provider.key_variables + provider.url_variables for provider in PROVIDERS.values()))
+    withheld = _WITHHELD.union(*(provider.key_variables for provider in PROVIDERS.values()))
     env = {name: value for name, value in os.environ.items() if name not in withheld and not is_remembered(value)}
     direct = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"]))
     return env | {"no_proxy": direct, "NO_PROXY": direct}

@@ -162,6 +162,7 @@ def _agent_of(
     if function is not None:
         return Function(function)
     variables = {name: str(value) for name, value in (env or {}).items()}
+    redact(variables)
     return Command(command if callable(command) else words_of(command), variables)
 
 
