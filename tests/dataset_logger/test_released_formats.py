@@ -114,3 +114,16 @@ def test_a_baseline_of_3285ea7_still_gates(tmp_path, right):
     test_gate = runpy.run_path(str(file))["test_gate"]
     [result] = run_evaluation(test_gate, settings=Settings(baseline=WRITTEN_BY_3285EA7 / "baseline.json"))
     assert (result.comparison.questions, result.comparison.score_a, result.experiment.passed) == (12, 1, right)
+
+
+def test_a_reply_cache_of_3285ea7_misses_harmlessly_and_fills_again(db_path):
+    cache = db_path.with_suffix(".replies.db")
+    cache.write_bytes(gzip.decompress((WRITTEN_BY_3285EA7 / "replies.db.gz").read_bytes()))
+    old = sql(cache, "SELECT * FROM replies")
+    names = runpy.run_path(str(WRITTEN_BY_3285EA7 / "test_cached.py.txt"))
+
+    for replayed in (0, 3):
+        [result] = run_evaluation(names["test_cached"], settings=Settings.from_env(cache=True))
+        assert (result.summary.score, result.summary.scored, len(names["ASKED"])) == (1, 3, 3)
+        assert sum(call.cached for row in result.rows() for call in row.get_calls()) == replayed
+    assert (len(old), sql(cache, "SELECT * FROM replies")[:3]) == (3, old)
