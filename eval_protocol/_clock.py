@@ -11,7 +11,7 @@ import threading
 import time
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any, Self, TypeVar
 
 _T = TypeVar("_T")
@@ -21,6 +21,7 @@ _BEAT_SECONDS = 0.02
 _SHORTEST_TIMER, _LONGEST_TIMER = 1e-3, 1e9
 
 _limits: ContextVar[tuple["time_limit", ...]] = ContextVar("eval_protocol_time_limits", default=())
+_waits: ContextVar[tuple["Waits", ...]] = ContextVar("eval_protocol_waits", default=())
 _lock = threading.Lock()
 
 
@@ -120,10 +121,30 @@ class time_limit:
             return self._charged
 
 
+class Waits:
+    """How long the code in a context has been `waiting()`, for a limit that keeps a clock of its own."""
+
+    def __init__(self, context: Context, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._seconds = self._since = 0.0
+        self._open = 0
+        context.run(_waits.set, (self,))
+
+    def seconds(self) -> float:
+        return self._account()
+
+    def _account(self, *, waits: int = 0) -> float:
+        with _lock:
+            now = self._clock()
+            self._seconds += now - self._since if self._open else 0
+            self._since, self._open = now, self._open + waits
+            return self._seconds
+
+
 @contextlib.contextmanager
 def waiting() -> Iterator[None]:
     """What happens inside is a wait for the world: a rate limit, a queue, a pause before a retry. On any thread."""
-    limits = _limits.get()
+    limits: tuple[time_limit | Waits, ...] = (*_limits.get(), *_waits.get())
     for limit in limits:
         limit._account(waits=1)
     try:

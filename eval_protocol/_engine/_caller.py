@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
 
+from eval_protocol._clock import Waits
 from eval_protocol._engine._loops import on_rollout_loop
 from eval_protocol._engine._relay import Relay
 
@@ -60,10 +61,11 @@ class Caller:
             return await on_rollout_loop(self.call(function, limit))
         call = _Call(function, limit)
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.get_running_loop().create_future()
+        waits = None if limit is None else Waits(call.context, partial(self._used, call))
         self._calls.send_soon(partial(self._start, call, outcome))
         try:
-            if limit is not None:
-                await self._enforce(call, limit, outcome)
+            if limit is not None and waits is not None:
+                await self._enforce(call, limit, waits, outcome)
             value, error = await outcome
         except asyncio.CancelledError:
             self._abandon(call)
@@ -135,8 +137,8 @@ class Caller:
             others += now - holder[1]
         return now - call.started - others
 
-    async def _enforce(self, call: _Call, limit: float, outcome: asyncio.Future[Any]) -> None:
-        while not outcome.done() and (left := limit - self._used(call)) > 0:
+    async def _enforce(self, call: _Call, limit: float, waits: Waits, outcome: asyncio.Future[Any]) -> None:
+        while not outcome.done() and (left := limit + waits.seconds() - self._used(call)) > 0:
             await asyncio.wait([outcome], timeout=max(left, _RETRY_SECONDS / 2))
         if outcome.done():
             return

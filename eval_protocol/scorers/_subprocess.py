@@ -18,9 +18,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from eval_protocol._clock import waiting
 from eval_protocol.exceptions import ConfigurationError, DatasetError, InternalError
 from eval_protocol.sandboxes import Sandbox
-from eval_protocol.scorers._harness import fingerprint
+from eval_protocol.scorers._harness import MOST_SECONDS_FORGIVEN, fingerprint
 
 _HERE = Path(__file__).parent
 _INSIDE = "/tmp/.eval-protocol"
@@ -48,7 +49,7 @@ class Job:
 
     @property
     def longest(self) -> float:
-        return _SPARE_SECONDS + (self.timeout + 1) * max(1, len(self.inputs))
+        return _SPARE_SECONDS + (self.timeout + MOST_SECONDS_FORGIVEN + 1) * max(1, len(self.inputs))
 
 
 async def run_job(job: Job, outputs: list[str], sandbox: Sandbox | None) -> str | None:
@@ -56,8 +57,16 @@ async def run_job(job: Job, outputs: list[str], sandbox: Sandbox | None) -> str 
     token, cancelled = os.urandom(16).hex(), threading.Event()
     request = json.dumps({**asdict(job), "token": token}).encode()
     work = partial(_run_in, sandbox) if sandbox else _run_here
+    loop = asyncio.get_running_loop()
+
+    def start() -> str:
+        loop.call_soon_threadsafe(queueing.close)
+        return work(job, request, cancelled)
+
     try:
-        said = await asyncio.get_running_loop().run_in_executor(_workers(os.getpid()), work, job, request, cancelled)
+        with contextlib.ExitStack() as queueing:
+            queueing.enter_context(waiting())
+            said = await loop.run_in_executor(_workers(os.getpid()), start)
     finally:
         cancelled.set()
     lines = [json.loads(line[len(token) :]) for line in said.split("\n") if line.startswith(token)]

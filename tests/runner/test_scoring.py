@@ -8,11 +8,11 @@ import time
 
 import pytest
 
-from eval_protocol import EvaluateResult, EvaluationRow, run_evaluation
+from eval_protocol import EvaluateResult, EvaluationRow, run_evaluation, scorers
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.rollouts import RolloutProcessor
 from eval_protocol.runner import run_evaluation_async
-from tests.support.evals import is_right, make_eval, run_one, stored_rows, sums
+from tests.support.evals import is_right, make_eval, question, quick_retries, run_one, stored_rows, sums
 from tests.support.model_server import add_numbers, failure
 
 
@@ -129,6 +129,24 @@ def test_time_that_another_call_blocks_is_not_charged():
         return 1.0
 
     assert [row.get_score() for row in run_one(scorer, sums(3), scorer_timeout=0.5).rows()] == [None, 1, 1]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_judges_wait_to_be_asked_again_is_not_charged(model_server, is_async):
+    async def judged(row):
+        verdict = await scorers.judge(
+            row, "Right.", model_server.params(), exception_handler_config=quick_retries(base_delay=0.7)
+        )
+        await asyncio.sleep(60 * (row.input_metadata.row_id == "slow"))
+        return verdict
+
+    model_server.script = lambda request: "VERDICT: PASS" if len(model_server.requests) > 1 else failure(503)
+    rows = [question("1+1?", row_id=name, answer="2") for name in ("waits", "slow")]
+    scorer = judged if is_async else lambda row: asyncio.run(judged(row))
+
+    result = run_one(scorer, rows, scorer_timeout=0.6, max_concurrent_evaluations=1)
+
+    assert [row.get_score() for row in result.rows()] == [1, None]
 
 
 def test_the_time_limit_holds_off_the_main_thread():

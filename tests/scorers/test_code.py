@@ -1,11 +1,17 @@
 import asyncio
 import fcntl
 import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from eval_protocol._clock import time_limit
 from eval_protocol.exceptions import ConfigurationError, DatasetError, InternalError
-from eval_protocol.scorers import code_tests
+from eval_protocol.scorers import _subprocess, code_tests
 from tests.scorers.rows import answered, score_of
 
 ADD = "def add(a, b):\n    return a + b\n"
@@ -143,3 +149,29 @@ async def test_programs_overlap(tmp_path):
 async def test_faults_that_are_not_the_models_are_never_zero(options, error, cause):
     with pytest.raises(error, match=cause):
         await code_tests(answered(ADD), **options)
+
+
+async def test_a_busy_machine_does_not_use_up_the_codes_time():
+    pinned = f"import os, time\nos.sched_setaffinity(0, {{{min(os.sched_getaffinity(0))}}})\n"
+    works = "end = time.process_time() + 0.25\nwhile time.process_time() < end: pass\n"
+    command = [sys.executable, "-S", "-c", f"{pinned}print(flush=True)\nwhile time.process_time() < 5: pass"]
+    others = [subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) for _ in range(3)]
+    try:
+        for other in others:
+            other.stdout.readline()
+        result = await code_tests(answered(pinned + works + ADD), TESTS, timeout=0.6)
+    finally:
+        for other in others:
+            other.kill()
+            other.communicate()
+    assert result.score == 1, result.reason
+
+
+async def test_waiting_for_a_turn_is_charged_to_no_time_limit(monkeypatch):
+    with ThreadPoolExecutor(1) as one_core:
+        monkeypatch.setattr(_subprocess, "_workers", lambda pid: one_core)
+        monkeypatch.setattr(_subprocess, "_run_here", lambda job, request, cancelled: "")
+        one_core.submit(time.sleep, 0.4)
+        async with time_limit(0.3):
+            with pytest.raises(InternalError, match="could not start"):
+                await code_tests(answered(ADD), TESTS)

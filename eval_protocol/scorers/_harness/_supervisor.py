@@ -17,6 +17,8 @@ from ._run import run
 
 _START_SECONDS = 60
 _SHOWN = 200
+MOST_SECONDS_FORGIVEN = 60
+"""Of the time that a run is kept from a core."""
 
 
 def main() -> None:
@@ -98,13 +100,16 @@ def _watch(child: int, channel: int, job: dict[str, Any]) -> dict[str, Any]:
     """The child's reports, and its status if it ended in time. The clock starts once the setup is loaded."""
     heard, deadline, started = b"", time.monotonic() + _START_SECONDS, False
     ended = status = 0
+    queued_before = 0.0
     while True:
         more = os.read(channel, 65536) if select.select([channel], [], [], 0 if ended else 0.01)[0] else None
         heard = (heard + (more or b""))[: 2**17]
         if not started and b" started " in heard:
             deadline, started = time.monotonic() + job["timeout"], True
+            queued_before = _seconds_queued(child)
             print(f"\n{job['token']} null", flush=True)  # From here on, a death of this process is the code's doing.
-        if ended or time.monotonic() > deadline:
+        late = time.monotonic() - deadline
+        if ended or (late > 0 and late > min(_seconds_queued(child) - queued_before, MOST_SECONDS_FORGIVEN)):
             break
         if more == b"":
             time.sleep(0.0005)
@@ -119,6 +124,15 @@ def _watch(child: int, channel: int, job: dict[str, Any]) -> dict[str, Any]:
     if job["inputs"] and code == 0 and "failed" not in reports:
         reports["passed"] = ""
     return {**reports, "status": code}
+
+
+def _seconds_queued(pid: int) -> float:
+    """How long it has been ready to run while others had the cores, as a trainer may. Only Linux says."""
+    try:
+        with open(f"/proc/{pid}/schedstat") as figures:
+            return int(figures.read().split()[1]) / 1e9
+    except (OSError, IndexError, ValueError):
+        return 0.0
 
 
 def _size(file: IO[bytes]) -> int:
