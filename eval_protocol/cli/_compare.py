@@ -18,9 +18,9 @@ from eval_protocol.cli._stored import echo_json, existing_store, patient_connect
 @json_option
 def command(a: str, b: str, markdown: bool, rows: int, db_path: Path | None, as_json: bool) -> None:
     """Compare run B with run A. Each is an id, a prefix of one, `latest` or `latest~1`."""
-    from eval_protocol._contrast import contrast_lines
     from eval_protocol._reports import brief_line, change_lines, comparison_lines, comparison_report
     from eval_protocol._results import RowBrief, changed_rows
+    from eval_protocol._side_by_side import contrast_lines
     from eval_protocol.runner import compare_experiments
 
     if markdown and as_json:

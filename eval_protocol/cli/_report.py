@@ -37,8 +37,8 @@ def command(
 
     Each RUN is an id, a prefix of one, `latest` or `latest~1`. With none, they are the cases of the eval that ran last.
     """
-    from eval_protocol._contrast import standings, standings_lines
     from eval_protocol._secrets import scrub
+    from eval_protocol._side_by_side import standings, standings_lines
     from eval_protocol.server import make_report
 
     if refs and name:

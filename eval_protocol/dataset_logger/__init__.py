@@ -1,6 +1,6 @@
 """Rows to SQLite, with queries and the change feed."""
 
-from eval_protocol.dataset_logger._exchange import (
+from eval_protocol.dataset_logger._import_export import (
     EXPORT_FORMATS,
     Imported,
     export_inputs as export_inputs,

@@ -20,11 +20,6 @@ def trim_history(text: str, previous: str | None) -> str:
     return text
 
 
-def encodable(text: str) -> str:
-    """Servers choke on half a surrogate pair, which would turn a model's odd reply into a failed episode."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

@@ -112,7 +112,7 @@ def _cause(error: Exception) -> str:
 def _proxy_from_environment(url: str) -> str | None:
     from urllib.request import getproxies, proxy_bypass
 
-    from eval_protocol._no_proxy import is_in_a_no_proxy_range
+    from eval_protocol._hosts import is_in_a_no_proxy_range
 
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")

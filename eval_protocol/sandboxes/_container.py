@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from eval_protocol.sandboxes._backend import KEEPER, Backend, Plan
 from eval_protocol.sandboxes._command import READ_SCRIPT, Command
-from eval_protocol.sandboxes._engine import ContainerEngine
+from eval_protocol.sandboxes._container_engine import ContainerEngine
 
 _BEST_SHELL = f"command -v bash >/dev/null && exec bash -c {shlex.quote(READ_SCRIPT)}; {READ_SCRIPT}"
 _END_SECONDS = 10

@@ -8,7 +8,7 @@ from typing import Any
 
 from eval_protocol.exceptions import DatasetError
 from eval_protocol.models import EvaluateResult, EvaluationRow
-from eval_protocol.scorers._reader import Declaration, Mention, Reader, Run, as_seen
+from eval_protocol.scorers._answer_reader import Declaration, Mention, Reader, Run, as_seen
 from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, info_of, quoted, unusable, wrong
 from eval_protocol.scorers._text import normalised
 

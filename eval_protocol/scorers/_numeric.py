@@ -8,8 +8,8 @@ from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluateResult, EvaluationRow
+from eval_protocol.scorers._answer_reader import Declaration, Joint, Mention, Page, Reader, Run, as_seen, is_within
 from eval_protocol.scorers._number_words import SCALES, in_digits
-from eval_protocol.scorers._reader import Declaration, Joint, Mention, Page, Reader, Run, as_seen, is_within
 from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, unusable, wrong
 
 # Nothing traps, so 1/0 and 1e999999999 become values that equal no ground truth.

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from eval_protocol.models import EvaluateResult, EvaluationRow, MetricResult
-from eval_protocol.scorers._reader import as_seen, declared_text
+from eval_protocol.scorers._answer_reader import as_seen, declared_text
 from eval_protocol.scorers._reading import accepted_answers, answer_of, quoted, scored, unusable
 
 _ARTICLES = {"a", "an", "the"}

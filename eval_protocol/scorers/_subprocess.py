@@ -21,12 +21,12 @@ from typing import Any
 from eval_protocol._clock import waiting
 from eval_protocol.exceptions import ConfigurationError, DatasetError, InternalError
 from eval_protocol.sandboxes import Sandbox
-from eval_protocol.scorers._harness import MOST_SECONDS_FORGIVEN, fingerprint
+from eval_protocol.scorers._code_harness import MOST_SECONDS_FORGIVEN, fingerprint
 
 _HERE = Path(__file__).parent
 _INSIDE = "/tmp/.eval-protocol"
 _PYTHON_OPTIONS = ["-I", "-B", "-X", "utf8", "-c"]
-_START = "import sys; sys.path.append(sys.argv.pop()); from _harness import main; sys.path.pop(); main()"
+_START = "import sys; sys.path.append(sys.argv.pop()); from _code_harness import main; sys.path.pop(); main()"
 _POLL_SECONDS = 0.005
 # The harness keeps the time. This is for starting each run, and only matters if the harness itself hangs.
 _SPARE_SECONDS = 90
@@ -115,7 +115,9 @@ def _run_in(sandbox: Sandbox, job: Job, request: bytes, cancelled: threading.Eve
     async def run() -> str:
         python, prepared = _with_python(sandbox, job)
         async with prepared as world:
-            await world.copy_in({f"{_INSIDE}/_harness/{file.name}": file for file in _HERE.glob("_harness/*.py")})
+            await world.copy_in(
+                {f"{_INSIDE}/_code_harness/{file.name}": file for file in _HERE.glob("_code_harness/*.py")}
+            )
             command = shlex.join([python, *_PYTHON_OPTIONS, _START, _INSIDE])
             done = await world.exec(f"exec {command}", stdin=request, env={"OMP_NUM_THREADS": "1"}, timeout=job.longest)
         if done.returncode == 127:

@@ -10,7 +10,7 @@ from typing import Any
 from eval_protocol._optional import require
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluateResult, EvaluationRow
-from eval_protocol.scorers._reader import Declaration, Joint, Mention, Reader, Run
+from eval_protocol.scorers._answer_reader import Declaration, Joint, Mention, Reader, Run
 from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, quoted, unscored, unusable, wrong
 
 _MARKED_UP = re.compile(r"(?<!\\)\$[^$]*+\$|\\boxed|\\\(|\\\[", re.DOTALL)

@@ -7,7 +7,7 @@ from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluateResult, EvaluationRow, names_a_marker
-from eval_protocol.scorers._reader import declared_text
+from eval_protocol.scorers._answer_reader import declared_text
 from eval_protocol.scorers._reading import accepted_answers, answer_of, compared, quoted, reply_of, right, wrong
 
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")

@@ -5,7 +5,6 @@ stops a page that has pointed its own name at 127.0.0.1, and checking Origin sto
 """
 
 import hmac
-import ipaddress
 import re
 from urllib.parse import urlencode
 
@@ -14,6 +13,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from eval_protocol._hosts import is_loopback
 from eval_protocol.server._run_paths import sent_path
 
 _POLICY = (
@@ -33,13 +33,6 @@ _POLICY_VIOLATION = 1008
 _NEEDS_A_TOKEN = """<!doctype html><html lang="en"><meta name="color-scheme" content="light dark">
 <title>A token is needed</title><h1>This viewer needs its token</h1>
 <p>Open the link that <code>ep logs</code> printed. A random token is new each time that it starts."""
-
-
-def is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"
 
 
 class Guard:

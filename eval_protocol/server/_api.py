@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from eval_protocol._contrast import MOST_RUNS, Standings, standings
+from eval_protocol._side_by_side import MOST_RUNS, Standings, standings
 from eval_protocol.dataset_logger import export_rows, export_run, queries
 from eval_protocol.dataset_logger.queries import PivotQuery, Reader, Selection
 from eval_protocol.models import EvaluationRow, Experiment, Model

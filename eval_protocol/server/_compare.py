@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from eval_protocol._contrast import rewordings
 from eval_protocol._results import compare_scores, note_changes
+from eval_protocol._side_by_side import rewordings
 from eval_protocol.dataset_logger.queries import (
     Connection,
     Reader,

@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from pydantic import AwareDatetime, ConfigDict, Field, StrictBool
 
+from eval_protocol._hosts import is_loopback
 from eval_protocol.dataset_logger import Label, queries, set_labels
 from eval_protocol.exceptions import FailedPreconditionError
 from eval_protocol.models import Message, Model
-from eval_protocol.server._access import is_loopback
 from eval_protocol.server._api import _json, _Reader, _Run
 
 labels = APIRouter(prefix="/api")

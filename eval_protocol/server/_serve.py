@@ -14,9 +14,9 @@ from urllib.parse import quote
 
 import uvicorn
 
+from eval_protocol._hosts import is_loopback
 from eval_protocol.dataset_logger import default_db_path
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.server._access import is_loopback
 from eval_protocol.server._address import DEFAULT_PORT, announced, link_to, running_viewer_url
 from eval_protocol.server._app import DEFAULT_INIT_LIMIT, create_app
 from eval_protocol.server._feed import log

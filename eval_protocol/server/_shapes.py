@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from eval_protocol._contrast import Rewording
+from eval_protocol._side_by_side import Rewording
 from eval_protocol.dataset_logger.queries import Group
 from eval_protocol.models import Experiment, Model
 

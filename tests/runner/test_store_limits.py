@@ -7,7 +7,7 @@ import pytest
 
 from eval_protocol import EvaluationRow, Message
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore, _sql, import_file, logger_for
-from eval_protocol.dataset_logger._exchange import _transfer
+from eval_protocol.dataset_logger._import_export import _transfer
 from eval_protocol.exceptions import StoreError
 from eval_protocol.runner import Settings
 from tests.support.evals import run_one, sums

@@ -12,7 +12,7 @@ import pytest
 
 from eval_protocol.exceptions import ConfigurationError, UnavailableError
 from eval_protocol.sandboxes import ContainerEngine, Sandbox
-from eval_protocol.sandboxes._engine import OWNER_LABEL, owner
+from eval_protocol.sandboxes._container_engine import OWNER_LABEL, owner
 from tests.environments.support import until
 from tests.sandboxes.images import BUSYBOX, IMAGE, podman
 

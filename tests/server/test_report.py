@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from eval_protocol import stats
-from eval_protocol._contrast._standings import _rank
+from eval_protocol._side_by_side._standings import _rank
 from eval_protocol.cli import main
 from eval_protocol.dataset_logger.queries import Measure
 from eval_protocol.models import CallDelta, Experiment, Message

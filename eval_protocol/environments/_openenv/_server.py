@@ -1,7 +1,6 @@
 """An OpenEnv server at a URL: finding out which generation it is, and what its actions look like."""
 
 import asyncio
-import ipaddress
 import json
 import os
 import re
@@ -15,7 +14,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from eval_protocol._clock import waiting
-from eval_protocol._no_proxy import is_in_a_no_proxy_range
+from eval_protocol._hosts import is_in_a_no_proxy_range, is_loopback
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.environments._workers import call_once, deadline
 from eval_protocol.exceptions import ConfigurationError, UnavailableError, UnreachableError
@@ -75,7 +74,7 @@ class Server:
         self.timeout = timeout
         self._headers = dict(headers or {})
         redact({"headers": self._headers})
-        self._is_local = _is_loopback(urlsplit(self.url).hostname or "")
+        self._is_local = is_loopback(urlsplit(self.url).hostname or "")
         self._may_use_proxy = not (self._is_local or is_in_a_no_proxy_range(urlsplit(self.url).hostname or ""))
         self._description: asyncio.Task[Description] | None = None
         self._waking: asyncio.Task[bool] | None = None
@@ -182,10 +181,3 @@ class Server:
 
     def _unreachable(self, error: Exception) -> UnreachableError:
         return UnreachableError(scrub(f"Cannot reach the environment at {self.name}. Is it running? ({error})"))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from eval_protocol._dialects import well_formed
 from eval_protocol.actions import ActionError, ActionFormat, Call, JsonFormat
-from eval_protocol.environments._prompts import encodable
 from eval_protocol.environments._session import Session
 from eval_protocol.environments._steps._bare_replies import bare_action, only_needed_field
 from eval_protocol.environments._steps._session_tools import call_action, is_tool_style
@@ -55,7 +55,7 @@ class ReplyReader:
         """Raises ActionError, with feedback for the model."""
         # A parser of the user's own, or a constraint, may be about the think block too.
         whole = constrained or (self._parser is not None and self.format is None)
-        text = encodable(reply.text if whole else reply.answer)
+        text = well_formed(reply.text if whole else reply.answer)
         if self._needed and (bare := bare_action(*self._needed, text.strip())):
             return bare
         action = text if self.format is None else self.format.parse(text)

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eval_protocol._dialects import well_formed
 from eval_protocol.actions import ActionError
 from eval_protocol.environments._images import image_part, image_url
 from eval_protocol.environments._observations import has_bitmap, plain
-from eval_protocol.environments._prompts import as_text, encodable
+from eval_protocol.environments._prompts import as_text
 from eval_protocol.environments._workers import call_once
 from eval_protocol.models import ChatCompletionContentPartTextParam, ContentPart, Message, ToolCall
 
@@ -80,7 +81,7 @@ def read_arguments(call: ToolCall, offered: Collection[str]) -> dict[str, Any]:
         raise ActionError(f"There is no tool {call.function.name!r}. The tools are: {', '.join(offered) or 'none'}")
     try:
         arguments = json.loads(call.function.arguments.strip() or "{}")
-        arguments = json.loads(encodable(as_text([arguments])))[0]
+        arguments = json.loads(well_formed(as_text([arguments])))[0]
     except (ValueError, RecursionError) as error:
         raise ActionError(f"The arguments are not valid JSON ({error}). Call the tool again.") from None
     if not isinstance(arguments, dict):

@@ -1,7 +1,6 @@
 """The three kinds of agent. Each is run once for each of the user's messages, and may give an answer."""
 
 import dataclasses
-import ipaddress
 import json
 import os
 import shlex
@@ -149,10 +148,3 @@ def host_of(url: str, name: str) -> str:
     except (ValueError, AttributeError):
         pass
     raise ConfigurationError(f"{name} is {scrub(str(url))!r}, which is not a URL such as http://localhost:8000/run.")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

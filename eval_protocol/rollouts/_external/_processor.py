@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from eval_protocol._endpoint import Door, Endpoint, Listener, close_idle_servers, open_door
+from eval_protocol._hosts import is_loopback
 from eval_protocol._secrets import redact, scrub
 from eval_protocol.environments import Opening, Program
 from eval_protocol.exceptions import ConfigurationError
@@ -22,7 +23,6 @@ from eval_protocol.rollouts._external._agents import (
     Stage,
     Words,
     host_of,
-    is_loopback,
     words_of,
 )
 from eval_protocol.rollouts._external._episode import Episode

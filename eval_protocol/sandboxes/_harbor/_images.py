@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from eval_protocol.exceptions import FailedPreconditionError, UnavailableError
-from eval_protocol.sandboxes._engine import ContainerEngine
+from eval_protocol.sandboxes._container_engine import ContainerEngine
 from eval_protocol.sandboxes._harbor._task import Stage, digest_of
 
 # Every repeat of a task would otherwise sit through the same failing build.

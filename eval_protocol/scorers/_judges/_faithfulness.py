@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from eval_protocol.exceptions import DatasetError
 from eval_protocol.models import CompletionParams, EvaluateResult, EvaluationRow
+from eval_protocol.scorers._answer_reader import as_seen
 from eval_protocol.scorers._judges._asking import Judge, as_metric, undecided, verdict_lines
 from eval_protocol.scorers._judges._material import Section, as_text, request
 from eval_protocol.scorers._judges._verdicts import UnclearError, read_verdict
-from eval_protocol.scorers._reader import as_seen
 from eval_protocol.scorers._reading import answer_of, info_of, is_missing, scored, unscored, wrong
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from eval_protocol.scorers._reader import as_seen, json_field
+from eval_protocol.scorers._answer_reader import as_seen, json_field
 
 _DRESS = r"(?:[^\w?]|_|\\(?:boxed|text|textbf)\b){0,24}?"
 _LEADS_IN = rf"verdict(?:[*_]{{0,2}} is\b(?: a\b)?)?{_DRESS}(?:(?:the (?:answer|response)|it|this) is (?:a )?{_DRESS})?"

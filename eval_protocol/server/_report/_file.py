@@ -11,7 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eval_protocol._contrast import Standings, names_of
+from eval_protocol._side_by_side import Standings, names_of
 from eval_protocol.dataset_logger.queries import Connection, row_detail, worst_first
 from eval_protocol.exceptions import InvalidArgumentError
 from eval_protocol.models import Experiment

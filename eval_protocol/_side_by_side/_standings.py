@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from eval_protocol import stats
-from eval_protocol._contrast._names import names_of
+from eval_protocol._side_by_side._names import names_of
 from eval_protocol._words import told_apart
 from eval_protocol.dataset_logger.queries import Connection, Measure, measures_by_row_id, values_by_row_id
 from eval_protocol.exceptions import InvalidArgumentError

@@ -1,7 +1,7 @@
 """What the figures of two runs do not say: the words that changed, and the questions that broke."""
 
-from eval_protocol._contrast._rewordings import rewordings
 from eval_protocol._secrets import scrub
+from eval_protocol._side_by_side._rewordings import rewordings
 from eval_protocol._text import one_line
 from eval_protocol._words import changed_words
 from eval_protocol.dataset_logger.queries import Connection, groups_by_row_id, scores_by_row_id, unscored_row_ids

@@ -38,7 +38,7 @@ def export_rows(
         rows = (row for row, _ in _scored(rows, min_score, notes))
     if format == "jsonl":
         return (f"{row.to_json()}\n" for row in rows)
-    from eval_protocol.dataset_logger._exchange._csv import csv_lines
+    from eval_protocol.dataset_logger._import_export._csv import csv_lines
 
     return csv_lines(rows, notes)
 
@@ -46,7 +46,7 @@ def export_rows(
 def _training_lines(
     rows: Iterable[EvaluationRow], format: str, min_score: float | None, notes: Counter[str]
 ) -> Iterator[str]:
-    import eval_protocol.dataset_logger._exchange._training_data as data
+    import eval_protocol.dataset_logger._import_export._training_data as data
 
     solved = _SOLVED if min_score is None else min_score
     if format == "tokens":

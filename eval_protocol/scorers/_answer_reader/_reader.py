@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from eval_protocol.scorers._reader import _phrases as phrases
-from eval_protocol.scorers._reader._page import Declaration, Page, json_field
+from eval_protocol.scorers._answer_reader import _phrases as phrases
+from eval_protocol.scorers._answer_reader._page import Declaration, Page, json_field
 
 _LONGEST_GAP = 60
 Joint = Literal["or", "and"]

@@ -6,7 +6,7 @@ from decimal import ROUND_HALF_UP, Decimal
 
 from rich.cells import cell_len
 
-from eval_protocol._contrast._standings import Slice, Standing, Standings
+from eval_protocol._side_by_side._standings import Slice, Standing, Standings
 from eval_protocol._text import one_line
 
 _VERDICTS = {"best": "best", "worse": "worse", "inconclusive": "not shown worse"}

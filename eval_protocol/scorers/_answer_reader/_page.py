@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from eval_protocol.scorers._reader import _phrases as phrases
+from eval_protocol.scorers._answer_reader import _phrases as phrases
 from eval_protocol.scorers._reading import fenced_blocks
 
 _ANSWER_FIELDS = ("finalanswer", "answer", "answers", "correctanswer", "choice", "option", "result")
