@@ -72,6 +72,7 @@ def message(text):
     return {"message": text}
 
 
+@pytest.mark.real
 def test_a_tiny_model_learns_two_turns_from_chance(colour_url, tmp_path):
     curve = rewards(learn(tmp_path, {"env_base_url": colour_url}))
     assert curve[0] < 0.3

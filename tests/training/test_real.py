@@ -9,6 +9,8 @@ from statistics import fmean
 
 import pytest
 from datasets import Dataset
+from huggingface_hub import snapshot_download
+from huggingface_hub.constants import HF_HOME
 from peft import LoraConfig
 
 from eval_protocol.dataset_logger import logger_for
@@ -129,10 +131,12 @@ def test_a_real_vllm_server_samples_from_each_steps_adapter(vllm_server, colour_
 
 def test_the_example_is_probed_and_trained(tmp_path):
     """The page's commands, on fewer rows and steps."""
-    target, few = "examples/train/test_destination.py", {"EP_MAX_DATASET_ROWS": "12", "OMP_NUM_THREADS": "2"}
-    assert "0." in run([EP, "probe", target], **few | {"EP_MAX_DATASET_ROWS": "3"})
+    target, few = "examples/train/test_trips.py", OFFLINE | {"EP_MAX_DATASET_ROWS": "12"}
+    snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns=["*/*"])
+    few |= {"HF_HOME": HF_HOME, "HOME": str(tmp_path)}
+    assert "0." in run(loopback_only([EP, "probe", target]), **few | {"EP_MAX_DATASET_ROWS": "3"})
     settings = ["--set", "@examples/train/grpo.json", "--lora", "@examples/train/lora.json"]
     command = [EP, "train", target, "--model", SMOL, *settings, "--steps=2", "--holdout=4", "--output", tmp_path]
-    report = json.loads(run([*command, "--json"], **few))
+    report = json.loads(run(loopback_only([*command, "--json"]), **few))
     assert (report["steps"], report["after"]["summary"]["scored"]) == (2, 4)
     assert 0 < fmean(point["reward"] for point in report["curve"]) < 1
