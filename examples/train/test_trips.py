@@ -1,6 +1,7 @@
 """Does the travel desk read a request rightly? On SmolLM2-135M it often names the wrong city, or keeps talking."""
 
 import random
+from itertools import permutations
 
 from agents import ModelBehaviorError, OpenAIProvider, RunConfig
 from travel_desk import read_trip
@@ -23,10 +24,9 @@ REQUESTS = [
 
 
 def requests(count):
-    source = random.Random(0)
-    for _ in range(count):
-        origin, destination = source.sample(CITIES, 2)
-        text = source.choice(REQUESTS).format(origin=origin, destination=destination)
+    trips = [(request, *cities) for request in REQUESTS for cities in permutations(CITIES, 2)]
+    for request, origin, destination in random.Random(0).sample(trips, count):
+        text = request.format(origin=origin, destination=destination)
         yield EvaluationRow(messages=[Message(role="user", content=text)], ground_truth=[origin, destination])
 
 
