@@ -15,7 +15,8 @@ from tests.support.model_server import add_numbers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^(<!-- not run: .*-->\n+)?```python\n((?s:.*?))^```", re.MULTILINE)
+BLOCK = re.compile(r"^(<!-- (?:not run:|from) .*-->\n+)?```python\n((?s:.*?))^```", re.MULTILINE)
+EXCERPT = re.compile(r"^<!-- from (\S+) -->\n+```\w*\n((?s:.*?))^```", re.MULTILINE)
 BLOCKS = {
     f"{page.stem}-{number}": code
     for page in PAGES
@@ -39,6 +40,12 @@ def test_code_runs(name, project, model_server, monkeypatch):  # noqa: F811
         runpy.run_path(str(path), run_name="__main__")
 
 
+def test_excerpts_are_what_their_files_say():
+    excerpts = [(page.name, *found) for page in PAGES for found in EXCERPT.findall(page.read_text())]
+    assert len(excerpts) >= 5
+    assert [(page, file) for page, file, text in excerpts if text not in (ROOT / file).read_text()] == []
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
@@ -56,6 +63,12 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
+def test_the_pages_that_code_names_exist():
+    files = [path for folder in ("eval_protocol", "examples") for path in (ROOT / folder).rglob("*.py")]
+    named = {name for file in files for name in re.findall(r"\bdocs/[\w-]+\.md", file.read_text())}
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
@@ -64,7 +77,7 @@ def test_the_readme_lists_every_page():
 def test_every_flag_and_command_is_documented():
     page = (ROOT / "docs" / "flags.md").read_text()
     names = [f"`--ep-{name}" for name, _, _ in _FLAGS] + [f"`ep {name}" for name in main.list_commands(None)]
-    assert [name for name in names if name not in page] == []
+    assert [name for name in names if not re.search(f"{name}[` ]", page)] == []
 
 
 def test_nothing_sends_users_to_the_package_of_the_same_name():

@@ -4,11 +4,7 @@ Each `run` is all that an eval adds to its agent.
 """
 
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -30,6 +26,7 @@ from eval_protocol.pytest import LangGraphRolloutProcessor, PydanticAgentRollout
 from tests.agents.client import calling, play, said
 from tests.support.agents import program
 from tests.support.evals import question
+from tests.support.guides import follow as follow_guide
 from tests.support.model_server import completion, failure, last_text
 from tests.support.side_envs import ROOT
 
@@ -283,16 +280,12 @@ def play_the_shop(request, gives_in):
     return calling("change_address", json.dumps(order | {"address": goal.rpartition(": ")[2]}), "act")
 
 
-def test_the_support_example(model_server, tmp_path):
+def test_the_guide_to_your_own_agent(model_server, tmp_path):
     once = iter([True, False, False, False])
     model_server.script = lambda request: play_the_shop(request, lambda: next(once))
-    shutil.copytree(ROOT / "examples" / "support", tmp_path, dirs_exist_ok=True)
 
-    command = [sys.executable, "-m", "pytest", "--ep-summary-json", "summary.json"]
-    env = os.environ | {"EP_LLM_BASE_URL": model_server.url, "PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    follow_guide("your-own-agent.md", tmp_path, model_server, PYTHONPATH=str(ROOT), EP_SUMMARY_JSON="summary.json")
 
-    assert done.returncode == 0, done.stdout
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["agg_score"], summary["pass_all_k"], summary["usage_by_role"]["user"]["calls"]) == (
         15 / 16,

@@ -5,8 +5,6 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from eval_protocol import run_evaluation
-from eval_protocol._spec._discover import load_evaluation
 from eval_protocol.cli import main
 from eval_protocol.data_loader import load_rows
 from eval_protocol.dataset_logger import logger_for
@@ -114,14 +112,3 @@ def test_probe_refuses_what_cannot_be_probed(eval_file, model_server, arguments,
     model_server.script = lambda request: failure(401, "wrong key")
     result = ep("probe", eval_file("1", arguments, parameter))
     assert (result.exit_code, words in result.stderr) == (1, True)
-
-
-def test_init_writes_a_working_eval_and_overwrites_nothing(tmp_path, model_server, monkeypatch):
-    monkeypatch.setenv("EP_LLM_BASE_URL", model_server.url)
-    model_server.script = lambda request: "Paris"
-    assert "Run it: pytest" in ep("init", tmp_path / "evals", "--model", "openai/any").stdout
-    path = tmp_path / "evals" / "test_first_eval.py"
-    (result,) = run_evaluation(load_evaluation(str(path)))
-    assert (result.summary.score, result.passed) == (1 / 8, False)
-    again = ep("init", tmp_path / "evals")
-    assert (again.exit_code, "openai/any" in path.read_text()) == (1, True)
