@@ -28,7 +28,7 @@ _TEMPLATES = {
     "agent": _Template("support", modules=("agents",), local=False),
     "sandbox": _Template("coding", programs=("bwrap",), local=False),
     "judge": _Template("judge", local=False),
-    "train": _Template("train", modules=("trl", "peft"), hosted=False),
+    "train": _Template("train", modules=("trl", "peft", "agents"), hosted=False),
 }
 _WITHOUT_A_MODEL = "no_model"
 _LOCAL_MODULES = ("torch", "transformers")
