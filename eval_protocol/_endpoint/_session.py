@@ -59,8 +59,16 @@ class Pending:
 
 
 class Session:
-    def __init__(self, ask: Ask, on_reply: Callable[[Call], None], *, steps: int, tokens: int | None) -> None:
-        self.conversations = Conversations()
+    def __init__(
+        self,
+        conversations: Conversations,
+        ask: Ask,
+        on_reply: Callable[[Call], None],
+        *,
+        steps: int,
+        tokens: int | None,
+    ) -> None:
+        self.conversations = conversations
         self.ended: asyncio.Future[TerminationReason | Exception] = asyncio.get_running_loop().create_future()
         """Set when a limit or a failure ends the episode, whatever the agent would make of it."""
         self.left_out: Counter[str] = Counter()

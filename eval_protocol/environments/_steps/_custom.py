@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
 from typing import Any
 
 from eval_protocol.environments._environment import Environment, Opening, Step
@@ -14,6 +15,10 @@ from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow, Message
 
 _SETTING = "step_timeout_s"
+
+
+async def _session(made: Any, timeout: float | None, row: EvaluationRow, worker: Worker, _: AsyncExitStack) -> Session:
+    return ObjectSession(made, row, worker, timeout, _SETTING)
 
 
 class CustomEnvironment(Environment):
@@ -31,7 +36,9 @@ class CustomEnvironment(Environment):
         async with deadline(self._timeout, "Making the environment", _SETTING):
             self._made = await self._worker.call(self._factory)
         if not isinstance(self._made, Environment):
-            self._inner: Environment = SteppedEnvironment(self._session, self._dialogue, self._notices, self._worker)
+            # Not a method of ours, which would make a cycle, and keep the episode in memory once it has ended.
+            session = partial(_session, self._made, self._timeout)
+            self._inner: Environment = SteppedEnvironment(session, self._dialogue, self._notices, self._worker)
             await self._closing.enter_async_context(self._inner)
             return await self._inner.reset(row)
         self._inner = self._made
@@ -42,9 +49,6 @@ class CustomEnvironment(Environment):
             raise ConfigurationError(f"{given} would have no effect: an Environment subclass writes its own messages.")
         opening: Opening = await self._checked(Opening, self._inner.reset, row)
         return opening
-
-    async def _session(self, row: EvaluationRow, worker: Worker, _: AsyncExitStack) -> Session:
-        return ObjectSession(self._made, row, worker, self._timeout, _SETTING)
 
     async def step(self, message: Message) -> Step:
         if self._inner is not self._made:

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from eval_protocol._clock import time_limit
-from eval_protocol._endpoint import Call, Session
+from eval_protocol._endpoint import Conversations, Session
 from eval_protocol.exceptions import ContextLengthError, DeadlineExceededError, InvalidArgumentError
 from eval_protocol.models import CompletionParams, EvaluationRow, Message, TerminationReason, remark
 from eval_protocol.rollouts._external._agents import Agent, Stage
@@ -21,11 +21,11 @@ class Episode:
         self._row = row
         self._model_name = params.get("model")
         self._model = AgentsModel(row, params, config)
-        self.session = Session(self._model.ask, self._follow, steps=config.steps, tokens=tokens)
-        self._transcript = Transcript(row, self.session.conversations, config.logger)
-
-    def _follow(self, call: Call) -> None:
-        self._transcript.follow(call)
+        conversations = Conversations()
+        self._transcript = Transcript(row, conversations, config.logger)
+        self.session = Session(
+            conversations, self._model.ask, self._transcript.follow, steps=config.steps, tokens=tokens
+        )
 
     async def play(
         self, agent: Agent, stage: Stage, user: UserSide | None, *, seconds: float | None, idle_seconds: float | None
