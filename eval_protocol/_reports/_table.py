@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-from rich.console import Console
-from rich.text import Text
-
 from eval_protocol._reports._wording import (
     brief_line,
     cause_lines,
@@ -18,39 +15,49 @@ from eval_protocol._results import ExperimentResult
 from eval_protocol._text import one_line
 
 _LEFT_ALIGNED = ("eval", "model", "score [95%]", "verdict")
-_VERDICT_STYLES = {"passed": "green", "failed": "bold red", "stopped": "yellow"}
+# A terminal's own codes, since importing rich's console takes a twentieth of a short run.
+_BOLD, _DIM, _CYAN = "1", "2", "36"
+_VERDICT_STYLES = {"passed": "32", "failed": "1;31", "stopped": "33"}
 _GAP = "  "
 
 
 def render_results(results: Sequence[ExperimentResult], *, width: int | None, colour: bool) -> str:
     """With a `width` that the table exceeds, each result's names get a line of their own, and no figure is cut."""
     columns = results_table(results)
-    widths = {heading: max(Text(cell).cell_len for cell in (heading, *cells)) for heading, cells in columns.items()}
+    widths = {heading: max(map(_width_of, (heading, *cells))) for heading, cells in columns.items()}
     stacked = width is not None and sum(widths.values()) + len(_GAP) * (len(widths) - 1) > width
     if stacked:
         del widths["eval"], widths["model"]
-    lines = [_line({heading: heading for heading in widths}, widths, stacked, "bold")]
+
+    def styled(text: str, style: str | None) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if colour and style else text
+
+    lines = [styled(_line({heading: heading for heading in widths}, widths, stacked), _BOLD)]
     for index, result in enumerate(results):
         cells = {heading: column[index] for heading, column in columns.items()}
         if stacked:
-            lines.append(Text.assemble(cells["eval"], _GAP, (cells["model"], "cyan")))
-        lines.append(_line(cells, widths, stacked, ""))
-        lines += [Text(f"  {remark}", style="dim") for remark in _remarks(result)]
-    console = Console(force_terminal=colour, color_system="standard" if colour else None)
-    with console.capture() as captured:
-        console.print(Text("\n").join(lines), soft_wrap=True)
-    return captured.get()
+            lines.append(cells["eval"] + _GAP + styled(cells["model"], _CYAN))
+        # The verdict is the last column, so its codes move no other.
+        cells["verdict"] = styled(cells["verdict"], _VERDICT_STYLES.get(cells["verdict"]))
+        lines.append(_line(cells, widths, stacked))
+        lines += [styled(f"  {remark}", _DIM) for remark in _remarks(result)]
+    return "\n".join(lines) + "\n"
 
 
-def _line(cells: dict[str, str], widths: dict[str, int], indented: bool, style: str) -> Text:
+def _line(cells: dict[str, str], widths: dict[str, int], indented: bool) -> str:
     parts = []
     for heading, width in widths.items():
-        part = Text(cells[heading], style=_VERDICT_STYLES.get(cells[heading], "") if heading == "verdict" else "")
-        part.align("left" if heading in _LEFT_ALIGNED else "right", width)
-        parts.append(part)
-    line = Text.assemble(_GAP if indented else "", Text(_GAP).join(parts), style=style)
-    line.rstrip()
-    return line
+        padding = " " * (width - _width_of(cells[heading]))
+        parts.append(cells[heading] + padding if heading in _LEFT_ALIGNED else padding + cells[heading])
+    return (_GAP * indented + _GAP.join(parts)).rstrip()
+
+
+def _width_of(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def _remarks(result: ExperimentResult) -> list[str]:

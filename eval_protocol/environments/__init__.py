@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING
 
 from eval_protocol._lazy import export_lazily
 from eval_protocol.environments._environment import Environment, Opening, Step
-from eval_protocol.environments._images import image_part
 from eval_protocol.environments._program import Program as Program
-from eval_protocol.environments._prompts import trim_history
 
 if TYPE_CHECKING:
+    from eval_protocol.environments._images import image_part
     from eval_protocol.environments._notices import (
         Notices as Notices,
         SeedWarning as SeedWarning,
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
         seeds_give_one_task as seeds_give_one_task,
     )
     from eval_protocol.environments._openenv import Connector as Connector, Source as Source
+    from eval_protocol.environments._prompts import trim_history
     from eval_protocol.environments._sameness import Outcome as Outcome, steady as steady
     from eval_protocol.environments._seeds import apart_from_seed as apart_from_seed, reset_arguments as reset_arguments
     from eval_protocol.environments._steps import (

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from eval_protocol import dataset_logger
 from eval_protocol._spec import Dataset, Settings
-from eval_protocol.dataset_logger import SqliteEvaluationRowStore, is_failing, labels_of
+from eval_protocol.dataset_logger import SqliteEvaluationRowStore, labels_of
 from eval_protocol.exceptions import ConfigurationError, DatasetError, NotFoundError
 from eval_protocol.models import Experiment
 
@@ -41,7 +42,8 @@ def failed_part(store: SqliteEvaluationRowStore, ref: str) -> Part:
     failed = frozenset(
         row.row_id or row.rollout_id
         for row in rows
-        if row.outcome != "running" and (row.score is None or is_failing(row.score, labels.get(row.rollout_id)))
+        if row.outcome != "running"
+        and (row.score is None or dataset_logger.is_failing(row.score, labels.get(row.rollout_id)))
     )
     if not failed and run.status != "finished":
         raise ConfigurationError(f"No row of run {run.experiment_id} has failed, but it is unfinished ({run.status}).")
