@@ -5,12 +5,11 @@ else holds the event loop. Limits follow the context, so a layer that waits need
 """
 
 import asyncio
-import contextlib
 import math
 import threading
 import time
 import types
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context, ContextVar
 from typing import Any, Self, TypeVar
 
@@ -39,7 +38,11 @@ class _LoopClock:
     def _beat(self) -> None:
         now = time.monotonic()
         self._state = self.lateness(now), now + _BEAT_SECONDS  # One value, since other threads read it.
-        self._timer = self.loop.call_later(_BEAT_SECONDS, self._beat)
+        self._timer = self.call_later(_BEAT_SECONDS, self._beat)
+
+    def call_later(self, seconds: float, function: Callable[..., None], *args: object) -> asyncio.TimerHandle:
+        # A cancelled timer stays on the loop for a while, and the caller's context would keep its row in memory.
+        return self.loop.call_later(min(seconds, _LONGEST_TIMER), function, *args, context=Context())
 
     def lateness(self, now: float) -> float:
         so_far, due = self._state
@@ -81,7 +84,7 @@ class time_limit:
         if self._seconds is not None:
             self._clock = _LoopClock.take()
             self._since = self._clock.read()
-            self._timer = self._clock.loop.call_later(min(self._seconds, _LONGEST_TIMER), self._check, self._seconds)
+            self._timer = self._clock.call_later(self._seconds, self._check, self._seconds)
             self._outer, self._is_open = _limits.get(), True
             _limits.set((*self._outer, self))
         return self
@@ -106,7 +109,7 @@ class time_limit:
         left = seconds - self._account()
         if left > 0 or self._waits:
             delay = max(left, _BEAT_SECONDS if self._waits else _SHORTEST_TIMER)
-            self._timer = self._clock.loop.call_later(min(delay, _LONGEST_TIMER), self._check, seconds)
+            self._timer = self._clock.call_later(delay, self._check, seconds)
         else:
             self._timeout.reschedule(self._clock.loop.time())
 
@@ -141,29 +144,29 @@ class Waits:
             return self._seconds
 
 
-@contextlib.contextmanager
-def waiting() -> Iterator[None]:
+class waiting:
     """What happens inside is a wait for the world: a rate limit, a queue, a pause before a retry. On any thread."""
-    limits: tuple[time_limit | Waits, ...] = (*_limits.get(), *_waits.get())
-    for limit in limits:
-        limit._account(waits=1)
-    try:
-        yield
-    finally:
-        for limit in limits:
+
+    def __enter__(self) -> None:
+        self._limits: tuple[time_limit | Waits, ...] = (*_limits.get(), *_waits.get())
+        for limit in self._limits:
+            limit._account(waits=1)
+
+    def __exit__(self, *exc_info: object) -> None:
+        for limit in self._limits:
             limit._account(waits=-1)
 
 
-@contextlib.contextmanager
-def free_if_it_fails() -> Iterator[None]:
+class free_if_it_fails:
     """For an attempt that will be made again if it raises. Only the one that succeeds is charged."""
-    before = [(limit, limit._account()) for limit in _limits.get()]
-    try:
-        yield
-    except Exception:
-        for limit, charged in before:
-            limit._account(at_most=charged)
-        raise
+
+    def __enter__(self) -> None:
+        self._before = [(limit, limit._account()) for limit in _limits.get()]
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            for limit, charged in self._before:
+                limit._account(at_most=charged)
 
 
 async def charge(seconds: float) -> None:

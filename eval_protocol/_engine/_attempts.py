@@ -53,6 +53,8 @@ class Attempts:
                 name = type(self._processor).__name__
                 raise ConfigurationError(f"{name} must return the row, not {type(result).__name__}.")
             job.row = keep_identity(result, job.row)
+            if job.row.evaluation_result is not None:  # It may be handed back for other rows too.
+                job.row.evaluation_result = own_copy(job.row.evaluation_result)
         except SystemExit as error:  # It would end the process, and with status 0 pass for success.
             raise RuntimeError(f"{type(self._processor).__name__} raised {error!r}") from error
         finally:

@@ -10,7 +10,7 @@ from eval_protocol._engine._failures import error_status
 from eval_protocol._secrets import scrub
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.exceptions import EvalProtocolError
-from eval_protocol.models import CompletionParams, EvaluationRow, mend, own_copy
+from eval_protocol.models import CompletionParams, EvaluationRow, mend
 from eval_protocol.policies import Meter, Policy
 
 OwnPolicies = Callable[[EvaluationRow, CompletionParams], Policy]
@@ -38,8 +38,13 @@ class Lane:
         """The first that user code raised for one of its rows, with its frames, for a debugger."""
         self.meter: Meter | None = None
 
-    def count(self, row: EvaluationRow) -> None:
-        """Take in a row that has ended."""
+    def log(self, row: EvaluationRow) -> str | None:
+        """Gives the JSON that was stored, where that is known."""
+        self.logger.log(row)
+        return None
+
+    def count(self, row: EvaluationRow, stored: str | None) -> None:
+        """Take in a row that has ended, with what `log` gave for it."""
 
 
 class Job:
@@ -51,6 +56,8 @@ class Job:
         self.fresh = fresh or (lambda: row)
         self.error: BaseException | None = None
         self.attempts = 0
+        self.stored: str | None = None
+        """Its JSON, once it has ended and is logged."""
         self._ids, self._row_id = _ids_of(row.execution_metadata), row.input_metadata.row_id
         self.first_attempt: Awaitable[EvaluationRow] | None = None
 
@@ -108,8 +115,6 @@ def keep_identity(returned: EvaluationRow, given: EvaluationRow) -> EvaluationRo
         returned.pid = given.pid
         if returned.rollout_status.is_running():
             returned.rollout_status = given.rollout_status
-    if returned.evaluation_result is not None:
-        returned.evaluation_result = own_copy(returned.evaluation_result)
     if fault:
         raise UnreadableRowError(f"The row was given a value that does not fit. {fault}", permanent=True)
     return returned

@@ -99,9 +99,8 @@ def _ended_a_users_task(leaving: SystemExit) -> bool:
 
 def outside_the_loop(function: Callable[[], _T]) -> _T:
     """Call plain code from a coroutine as a plain test would be called, so that it may use `asyncio.run`."""
-    with contextlib.ExitStack() as paused:
-        with contextlib.suppress(ConfigurationError):  # Then only code that starts a loop fails.
-            paused.enter_context(_outer_loop_paused())
+    # Where the loop cannot be paused, only code that starts one fails.
+    with _outer_loop_paused(required=False):
         value = function()
         if isinstance(value, asyncio.Future) and not value.get_loop().is_running():
             # Such as the result of asyncio.gather, which found no running loop and took the thread's own.
@@ -138,21 +137,24 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 @contextlib.contextmanager
-def _outer_loop_paused() -> Iterator[None]:
+def _outer_loop_paused(*, required: bool = True) -> Iterator[None]:
     """Hide the loop that is running on this thread. Moving to another thread would cost scorers their signals.
 
     This is the only use of asyncio's private functions.
     """
-    if (outer := running_loop()) is None:
-        yield
-        return
+    outer = running_loop()
     try:
         leave, enter, set_running = asyncio._leave_task, asyncio._enter_task, asyncio._set_running_loop
     except AttributeError:
-        raise ConfigurationError(
-            "This version of Python cannot pause the event loop that is running here. Await run_evaluation_async "
-            "instead, or make this call from a thread that runs no loop."
-        ) from None
+        if outer and required:
+            raise ConfigurationError(
+                "This version of Python cannot pause the event loop that is running here. Await run_evaluation_async "
+                "instead, or make this call from a thread that runs no loop."
+            ) from None
+        outer = None
+    if outer is None:
+        yield
+        return
     task = asyncio.current_task(outer)
     if task:
         leave(outer, task)

@@ -139,11 +139,11 @@ class Pipeline:
         if job.row.rollout_status.is_error():
             job.row.evaluation_result = None
             _set_eval_status(job.row, Status.error(job.row.rollout_status.message))
-        self._stages.now(job)
+        self._stages.ended(job)
 
     def _close(self, job: Job) -> None:
         del self._open[job]
-        job.lane.count(job.row)
+        job.lane.count(job.row, job.stored)
 
     async def abort(self) -> None:
         self._stopping = True

@@ -25,17 +25,20 @@ class Stages:
         if self._may_wait and job.lane.keeps_only_the_last and job.attempts == 1:
             self._wait(job, None)
         else:
-            self.now(job)
+            self._now(job)
 
     def played(self, job: Job) -> None:
         if self._may_wait and job.lane.keeps_only_the_last:
             self._wait(job, job.row.to_json())  # The scorer may edit the row meanwhile.
         else:
-            self.now(job)
+            self._now(job)
 
-    def now(self, job: Job) -> None:
+    def ended(self, job: Job) -> None:
+        job.stored = self._now(job)
+
+    def _now(self, job: Job) -> str | None:
         self._waiting.pop(job, None)
-        job.lane.logger.log(job.row)
+        return job.lane.log(job.row)
 
     def _wait(self, job: Job, text: str | None) -> None:
         self._waiting.pop(job, None)  # They stay in the order of their times.

@@ -14,7 +14,14 @@ from eval_protocol._results import ExperimentResult, RowBrief, Tally
 from eval_protocol._secrets import redact
 from eval_protocol._spec import MustPass
 from eval_protocol._spool import Spool
-from eval_protocol.dataset_logger import DatasetLogger, SqliteDatasetLoggerAdapter, count_ended, parse_row
+from eval_protocol.dataset_logger import (
+    DatasetLogger,
+    SqliteDatasetLoggerAdapter,
+    SqliteEvaluationRowStore,
+    count_ended,
+    log_as_json,
+    parse_row,
+)
 from eval_protocol.models import (
     EvalMetadata,
     EvaluationRow,
@@ -91,18 +98,26 @@ class Track(Lane):
             execution.usage = execution.cost_metrics = execution.tokens = execution.token_error = None
         return row
 
-    def count(self, row: EvaluationRow) -> None:
+    def log(self, row: EvaluationRow) -> str | None:
+        logger = self.logger
+        # A subclass of either has its own `log`.
+        if type(logger) is SqliteDatasetLoggerAdapter and type(logger.store) is SqliteEvaluationRowStore:
+            return log_as_json(logger.store, row)
+        return super().log(row)
+
+    def count(self, row: EvaluationRow, stored: str | None) -> None:
         execution, score = row.execution_metadata, row.get_score()
         place = (execution.row_index or 0) * self.experiment.num_runs + (execution.run_index or 0)
         self.tally.add(row)
-        if row.input_metadata.completion_params != self.experiment.completion_params:  # A processor has set its own.
+        if not stored and row.input_metadata.completion_params != self.experiment.completion_params:
+            # A processor has set its own.
             row.input_metadata.completion_params = redact(row.input_metadata.completion_params or {})
         if score is not None:
             keep = heapq.heappush if len(self._lowest) < _EXAMPLES else heapq.heappushpop
             keep(self._lowest, (-score, -place, len(self._ended)))
         self._places.append(place)
         self._scored.append(score is not None)
-        self._ended.append(row.to_json().encode())
+        self._ended.append((stored or row.to_json()).encode())
 
     def result(self, *, complete: bool) -> ExperimentResult:
         experiment = self.experiment

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from eval_protocol._spec._cases import Case
 from eval_protocol._spec._evaluation import Evaluation
 from eval_protocol._spool import Spool
-from eval_protocol.data_loader import Record, default_dataset_adapter, load_records, read, to_row
+from eval_protocol.data_loader import Record, default_dataset_adapter, load_records, read, row_and_fields
 from eval_protocol.exceptions import DatasetError
 from eval_protocol.models import EvaluationRow, Message, digest, mend, undo_scoring, without_rollout
 from eval_protocol.rollouts import description_of
@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
     row: EvaluationRow
     content: str
     """A digest of it."""
-    record: Record | None
+    fields: Record | None
     """What it was made from, when it came straight from a file."""
 
 
@@ -48,12 +48,12 @@ class Dataset:
         """An id that rows with different questions have, as when two files both count from 1."""
         fingerprint = hashlib.sha256()
         questions: dict[str | None, int] = {}
-        for row, content, record in _prepared(evaluation, case):
+        for row, content, fields in _prepared(evaluation, case):
             self.available += 1
             if only is not None and row.input_metadata.row_id not in only:
                 continue
             fingerprint.update(f"{row.input_metadata.row_id!a}{content}".encode())
-            self._keep(row, record)
+            self._keep(row, fields)
             question = hash(row.get_question())
             if questions.setdefault(row.input_metadata.row_id, question) != question:
                 self.shared_id = self.shared_id or row.input_metadata.row_id
@@ -62,9 +62,9 @@ class Dataset:
             raise DatasetError(f"The dataset of {evaluation.name} is empty: {why}.")
         self.digest = fingerprint.hexdigest()[:16]
 
-    def _keep(self, row: EvaluationRow, record: Record | None) -> None:
-        # The first model call waits for this, and a record is a tenth of its row in time and size.
-        kept = row if record is None else (row.input_metadata.row_id, record)
+    def _keep(self, row: EvaluationRow, fields: Record | None) -> None:
+        # The first model call waits for this, and plain fields are a tenth of their row in time and size.
+        kept = row if fields is None else (row.input_metadata.row_id, fields)
         try:
             self._spool.append(pickle.dumps(kept, pickle.HIGHEST_PROTOCOL))
         except (pickle.PicklingError, TypeError, AttributeError):  # It holds a lambda, or an instance of a local class.
@@ -78,8 +78,8 @@ class Dataset:
         kept = pickle.loads(blob) if (blob := self._spool[index]) else copy.deepcopy(self._unpicklable[index])
         if isinstance(kept, EvaluationRow):
             return kept
-        row_id, record = kept
-        row = to_row(record, f"Row {index}")
+        row_id, fields = kept
+        row = EvaluationRow.model_validate(fields)
         row.input_metadata.row_id = row_id
         return row
 
@@ -96,7 +96,7 @@ def _prepared(evaluation: Evaluation, case: Case) -> Iterator[_Entry]:
     if case.source != "input_dataset":
         named = map(ids.name, _given_rows(case))
     elif adapter is None or adapter is default_dataset_adapter:
-        named = (ids.name(to_row(record, place), record) for file in case.data for place, record in read(file))
+        named = (ids.name(*row_and_fields(record, place)) for file in case.data for place, record in read(file))
     else:
         records: Iterator[dict[str, Any]] = itertools.chain.from_iterable(map(load_records, case.data))
         if wanted is None:
@@ -149,19 +149,19 @@ class _RowIds:
         self.counts: dict[str, int] = {}
         self._generated = generated or set()
 
-    def name(self, row: EvaluationRow, record: Record | None = None) -> _Entry:
+    def name(self, row: EvaluationRow, fields: Record | None = None) -> _Entry:
         known, content = _content_digests(row)
         given = row.input_metadata.row_id
         if isinstance(given, str) and given not in self._generated:
-            return _Entry(row, content, record)
+            return _Entry(row, content, fields)
         row_id = base = known if given is None else str(given)
         if given is None or given in self._generated:
             count = self.counts[base] = self.counts.get(base, 0) + 1
             row_id = base if count == 1 else f"{base}-{count}"
-        if record is None:  # The row may be the user's own object, which is left as it was.
+        if fields is None:  # The row may be the user's own object, which is left as it was.
             row = row.model_copy(update={"input_metadata": row.input_metadata.model_copy()})
         row.input_metadata.row_id = row_id
-        return _Entry(row, content, record)
+        return _Entry(row, content, fields)
 
 
 def _content_digests(row: EvaluationRow) -> tuple[str, str]:
@@ -188,13 +188,14 @@ def _take_unknown_fields(value: Any, dumped: Any) -> list[dict[str, Any]]:
         return [{name: dumped.pop(name) for name in value.__pydantic_extra__ or () if name in dumped}]
     if isinstance(value, BaseModel):
         value = vars(value) | (value.__pydantic_extra__ or {})
-    pairs: Iterable[tuple[Any, Any]] = ()
     if isinstance(value, dict) and isinstance(dumped, dict):
-        pairs = ((value.get(name), item) for name, item in dumped.items())
-    elif isinstance(value, list | tuple) and isinstance(dumped, list | tuple):
-        pairs = zip(value, dumped, strict=False)
-    nested = (pair for pair in pairs if isinstance(pair[1], dict | list | tuple))
-    return [fields for pair in nested for fields in _take_unknown_fields(*pair)]
+        value, dumped = list(map(value.get, dumped)), list(dumped.values())
+    unknown = []
+    if isinstance(value, (list, tuple)) and isinstance(dumped, (list, tuple)):
+        for item, dumped_item in zip(value, dumped, strict=False):
+            if isinstance(dumped_item, (dict, list, tuple)):
+                unknown += _take_unknown_fields(item, dumped_item)
+    return unknown
 
 
 def _short_digest(parts: list[Any]) -> str:

@@ -24,10 +24,16 @@ def default_dataset_adapter(records: Iterable[Record]) -> list[EvaluationRow]:
 
 
 def to_row(record: Record, place: str) -> EvaluationRow:
+    return row_and_fields(record, place)[0]
+
+
+def row_and_fields(record: Record, place: str) -> tuple[EvaluationRow, Record]:
+    """The fields are what the row was validated from."""
     try:
         if not isinstance(record, Mapping):
             raise Fault(f"a record must be a dict, not {excerpt(record)}")
-        return EvaluationRow.model_validate(_row_fields(record))
+        fields = _row_fields(record)
+        return EvaluationRow.model_validate(fields), fields
     except Fault as fault:
         raise DatasetError(f"{place}: {fault}.") from None
     except ValidationError as error:
@@ -108,14 +114,13 @@ def _text(value: Any, role: str) -> str:
 def _after_system(system: list[Record], messages: Any) -> list[Any]:
     if not isinstance(messages, list) or any(isinstance(message, str) for message in messages):
         raise Fault(f"expected a list of messages, each with a role and content, not {excerpt(messages)}")
-    plain = {number: message for number, message in enumerate(messages, 1) if isinstance(message, dict)}
-    for number, message in plain.items():
+    for number, message in enumerate(messages, 1):
         # Its text would otherwise be dropped, and an empty message sent.
-        if "content" not in message and message.get("role") != "assistant":
+        if isinstance(message, dict) and "content" not in message and message.get("role") != "assistant":
             raise Fault(f"message {number} has no content, only {excerpt(list(message))}. Pass a dataset_adapter")
-    if all(message.get("role") != "system" for message in plain.values()):
+    if not (system and any(isinstance(message, dict) and message.get("role") == "system" for message in messages)):
         return system + messages
-    if system and system[0] not in messages:
+    if system[0] not in messages:
         raise Fault("there is a system prompt both in the messages and in its own column. Keep one")
     return messages
 

@@ -39,6 +39,7 @@ ID_NAMES = [name for group in _ROLES["id"] for name in group]
 PROMPT_NAMES = ", ".join(name for group in _ROLES["prompt"] for name in group)
 
 
+@lru_cache(maxsize=1024, typed=True)
 def normalised(name: object) -> str:
     """One spelling for Ground Truth, groundTruth and ground_truth."""
     return re.sub(r"[\s_-]+", "", str(name)).casefold()

@@ -1,14 +1,8 @@
 """Rows to SQLite, with queries and the change feed."""
 
-from eval_protocol.dataset_logger._import_export import (
-    EXPORT_FORMATS,
-    Imported,
-    export_inputs as export_inputs,
-    export_rows,
-    export_run,
-    import_file,
-    is_failing as is_failing,
-)
+from typing import TYPE_CHECKING
+
+from eval_protocol._lazy import export_lazily
 from eval_protocol.dataset_logger._labels import Label as Label
 from eval_protocol.dataset_logger._loggers import (
     SqliteDatasetLoggerAdapter,
@@ -27,9 +21,21 @@ from eval_protocol.dataset_logger._store import (
     claim_experiment as claim_experiment,
     count_ended as count_ended,
     labels_of as labels_of,
+    log_as_json as log_as_json,
     set_labels as set_labels,
 )
 from eval_protocol.dataset_logger.dataset_logger import DatasetLogger
+
+if TYPE_CHECKING:
+    from eval_protocol.dataset_logger._import_export import (
+        EXPORT_FORMATS,
+        Imported,
+        export_inputs as export_inputs,
+        export_rows,
+        export_run,
+        import_file,
+        is_failing as is_failing,
+    )
 
 __all__ = [
     "EXPORT_FORMATS",
@@ -47,3 +53,5 @@ __all__ = [
     "logger_for",
     "search_query",
 ]
+
+export_lazily(__name__)

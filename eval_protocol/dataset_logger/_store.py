@@ -68,9 +68,7 @@ class SqliteEvaluationRowStore:
 
     def log(self, row: EvaluationRow) -> None:
         """Queue a snapshot of the row. It is committed within about 100 ms."""
-        snapshot = take_snapshot(row)
-        self._growing.pop(snapshot.rollout_id, None)
-        self._writer.add(snapshot)
+        log_as_json(self, row)
 
     def log_progress(self, row: EvaluationRow, first_new_message: int) -> None:
         """Queue only a running row's messages from this index on, and the calls that it has gained."""
@@ -222,6 +220,14 @@ class SqliteEvaluationRowStore:
             with self._reading.transaction() as db:
                 chunk = read(db, keys[start : start + step])
             yield from chunk
+
+
+def log_as_json(store: SqliteEvaluationRowStore, row: EvaluationRow) -> str:
+    """`store.log(row)`, which also gives the JSON that is stored."""
+    snapshot = take_snapshot(row)
+    store._growing.pop(snapshot.rollout_id, None)
+    store._writer.add(snapshot)
+    return snapshot.data
 
 
 def claim_experiment(store: SqliteEvaluationRowStore, experiment: Experiment, seen: Experiment) -> None:

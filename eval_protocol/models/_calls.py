@@ -139,11 +139,11 @@ def with_pointers(deltas: Sequence[CallDelta], row: "EvaluationRow") -> list[dic
             if value := fields.get(name):
                 holder = first_holders.setdefault(id(value), index)
                 fields[name] = holder if holder < index else _ROWS_OWN if is_equal(value, rows_own) else value
-        *fields["new_messages"], fields["reply"] = (
+        *fields["new_messages"], fields["reply"] = [
             at if at < len(messages) and is_sent_as(messages[at], cast(Message, message)) else message
             for at, message in enumerate([*delta.new_messages, delta.reply], delta.reused)
-        )
-        if delta.is_played and isinstance(delta.tokens, TokenDelta) and (turn := next(turns, None)):
+        ]
+        if isinstance(delta.tokens, TokenDelta) and delta.is_played and (turn := next(turns, None)):
             fields["tokens"] = turn[0] if vars(turn[1]) | {"follows": None} == vars(delta.tokens) else delta.tokens
         written.append(fields)
     return written

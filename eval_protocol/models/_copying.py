@@ -1,9 +1,10 @@
 """Copying data that user code may edit."""
 
-import copy
 from typing import Any
 
 from eval_protocol.models._base import Model
+
+_UNCHANGING = {str, int, float, bool, type(None)}
 
 
 def own_copy(value: Any) -> Any:
@@ -15,14 +16,14 @@ def own_copy(value: Any) -> Any:
 
 
 def _copied(value: Any) -> Any:
-    if value is None or isinstance(value, str):
+    if type(value) in _UNCHANGING:
         return value
     if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
+        return {key: item if type(item) in _UNCHANGING else _copied(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_copied(item) for item in value]
+        return [item if type(item) in _UNCHANGING else _copied(item) for item in value]
     if isinstance(value, Model):
-        value = copy.copy(value)
+        value = value.__copy__()
         vars(value).update(_copied(vars(value)))
         if value.__pydantic_extra__:
             value.__pydantic_extra__.update(_copied(value.__pydantic_extra__))

@@ -30,10 +30,13 @@ class Inputs:
         noted = {name: was for name, was in self._values.items() if not is_equal(was, getattr(holders[name], name))}
         messages: list[Any] = []
         for given in self._messages:
-            places = range(start, min(start + _LOOKED_AHEAD, len(row.messages)))
-            place = next((place for place in places if is_sent_as(row.messages[place], given)), None)
-            messages.append(given.model_dump(exclude_none=True, warnings=False) if place is None else place)
-            start = start if place is None else place + 1
+            for place, message in enumerate(row.messages[start : start + _LOOKED_AHEAD], start):
+                if is_sent_as(message, given):
+                    messages.append(place)
+                    start = place + 1
+                    break
+            else:
+                messages.append(given.model_dump(exclude_none=True, warnings=False))
         row.execution_metadata.before_rollout = {**noted, "messages": messages, "of": len(row.messages)}
 
 

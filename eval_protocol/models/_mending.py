@@ -59,7 +59,8 @@ def _mend_parts(model: Any, kind: type[Model], path: str) -> list[str]:
                 faults.append(misfit(f"{path}.{name}", error))
                 field = kind.model_fields[name]
                 fields[name] = 0 if field.is_required() else field.get_default(call_default_factory=True)
-        if type(value := fields[name]) in _PARTS:
+            value = fields[name]
+        if type(value) in _PARTS:
             faults += _mend_parts(value, type(value), f"{path}.{name}")
     return faults
 

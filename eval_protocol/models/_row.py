@@ -27,6 +27,7 @@ _CUT_SHORT = {
     TerminationReason.TOKEN_LIMIT,
     TerminationReason.TIME_LIMIT,
 }
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, default=repr)
 
 
 class EvaluationRow(Model):
@@ -70,7 +71,10 @@ class EvaluationRow(Model):
             super().__setattr__(name, value)
 
     def last_assistant_message(self) -> Message | None:
-        return next((message for message in reversed(self.messages) if message.role == "assistant"), None)
+        for message in reversed(self.messages):
+            if message.role == "assistant":
+                return message
+        return None
 
     def get_answer(self) -> str:
         """The text of the last assistant message without its leading reasoning, or "" when there is none."""
@@ -96,13 +100,10 @@ class EvaluationRow(Model):
     def _length_of_prompt(self) -> int | None:
         """How many of the messages the model was first sent. Later ones, such as a simulated user's, set no task."""
         for call in self.execution_metadata.calls or ():
-            length, last = call.reused + len(call.new_messages), call.new_messages[-1:]
+            length = call.reused + len(call.new_messages)
+            fits = call.is_played and call.new_messages and length <= len(self.messages)
             # A sub-agent's call may come first.
-            is_own = any(
-                getattr(sent, "text", None) == own.text
-                for sent, own in zip(last, self.messages[length - 1 : length], strict=False)
-            )
-            if call.is_played and is_own:
+            if fits and getattr(call.new_messages[-1], "text", None) == self.messages[length - 1].text:
                 return length
         return None
 
@@ -157,7 +158,7 @@ class EvaluationRow(Model):
         result = self.evaluation_result
         if (scoring and scoring.is_running()) or (result is None and statuses[-1].is_running()):
             return "running"
-        if result is None or not result.is_score_valid or any(status.is_score_invalid() for status in statuses):
+        if result is None or not result.is_score_valid or any(map(Status.is_score_invalid, statuses)):
             return "invalid"
         return "scored" if math.isfinite(result.score) else "error"
 
@@ -222,4 +223,4 @@ class EvaluationRow(Model):
 
 def digest(value: Any) -> str:
     """A hash of JSON values that is the same in every process, whatever the order of their keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
+    return hashlib.sha256(_SORTED_JSON.encode(value).encode()).hexdigest()

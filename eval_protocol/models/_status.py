@@ -39,8 +39,7 @@ class ErrorInfo(Model):
     metadata: dict[str, Any] = Field(default_factory=dict)
 
     def to_aip193_format(self) -> dict[str, Any]:
-        kind = "type.googleapis.com/google.rpc.ErrorInfo"
-        return {"@type": kind, "reason": self.reason, "domain": self.domain, "metadata": self.metadata}
+        return _detail(self.reason, self.domain, self.metadata)
 
     @classmethod
     def termination_reason(cls, reason: TerminationReason | str) -> Self:
@@ -50,6 +49,11 @@ class ErrorInfo(Model):
     @classmethod
     def extra_info(cls, metadata: dict[str, Any]) -> Self:
         return cls(reason=cls.REASON_EXTRA_INFO, domain=cls.DOMAIN, metadata=metadata)
+
+
+def _detail(reason: str, domain: str, metadata: dict[str, Any]) -> dict[str, Any]:
+    kind = "type.googleapis.com/google.rpc.ErrorInfo"
+    return {"@type": kind, "reason": reason, "domain": domain, "metadata": metadata}
 
 
 class StatusCode(IntEnum):
@@ -156,7 +160,8 @@ class Status(Model):
     def rollout_finished(
         cls, termination_reason: TerminationReason | str | None = None, extra_info: dict[str, Any] | None = None
     ) -> Self:
-        why = [ErrorInfo.termination_reason(termination_reason).to_aip193_format()] if termination_reason else []
+        metadata = {"termination_reason": str(termination_reason)}
+        why = [_detail(ErrorInfo.REASON_TERMINATION_REASON, ErrorInfo.DOMAIN, metadata)] if termination_reason else []
         return cls.finished("Rollout finished", why + _extra(extra_info))
 
     @classmethod
@@ -198,4 +203,7 @@ class Status(Model):
         return self._detail(ErrorInfo.REASON_EXTRA_INFO)
 
     def _detail(self, reason: str) -> dict[str, Any] | None:
-        return next((detail.get("metadata") for detail in self.details if detail.get("reason") == reason), None)
+        for detail in self.details:
+            if detail.get("reason") == reason:
+                return detail.get("metadata")
+        return None

@@ -66,12 +66,15 @@ class Endpoint:
     async def _exchange(
         self, url: str, headers: dict[str, str], data: bytes, read: Callable[[Response], Awaitable[_T]]
     ) -> _T:
+        async def read_or_raise(response: Response) -> _T:
+            if response.status < 300:
+                return await read(response)
+            text, advice = await _read_start(response), self.address.key_advice
+            raise error_for_status(response.status, text, self.name, headers=response.headers, key_advice=advice)
+
         try:
-            async with time_limit(self._timeout), self._transport.post(url, headers, data) as response:
-                if response.status < 300:
-                    return await read(response)
-                text, advice = await _read_start(response), self.address.key_advice
-                raise error_for_status(response.status, text, self.name, headers=response.headers, key_advice=advice)
+            async with time_limit(self._timeout):
+                return await self._transport.post(url, headers, data, read_or_raise)
         except TimeoutError:
             raise DeadlineExceededError(
                 f"{self.name} did not finish its reply in {self._timeout:g} s. Raise timeout in completion_params."

@@ -8,9 +8,8 @@ import errno
 import functools
 import os
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, NamedTuple, Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from eval_protocol._secrets import scrub
@@ -19,6 +18,8 @@ from eval_protocol.policies._errors import excerpt
 from eval_protocol.policies._params import take
 from eval_protocol.policies._per_loop import loop_resources
 
+_T = TypeVar("_T")
+
 
 class Response(NamedTuple):
     status: int
@@ -26,9 +27,12 @@ class Response(NamedTuple):
     chunks: AsyncIterator[bytes]
 
 
+Reader = Callable[[Response], Awaitable[_T]]
+
+
 class Transport(Protocol):
-    def post(self, url: str, headers: Mapping[str, str], body: bytes) -> AbstractAsyncContextManager[Response]:
-        """Redirects are not followed. A failure of the connection is an UnavailableError."""
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes, read: Reader[_T]) -> _T:
+        """What `read` makes of the reply. Redirects are not followed. A failed connection is an UnavailableError."""
         ...
 
 
@@ -48,8 +52,7 @@ class _AiohttpTransport:
         secure = url.lower().startswith("https:")
         self._ssl = _ssl_context(verify) if secure else True
 
-    @asynccontextmanager
-    async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> AsyncIterator[Response]:
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes, read: Reader[_T]) -> _T:
         import aiohttp
 
         session = (await loop_resources()).session
@@ -57,7 +60,7 @@ class _AiohttpTransport:
             async with session.post(
                 url, data=body, headers=headers, allow_redirects=False, proxy=self._proxy, ssl=self._ssl
             ) as response:
-                yield Response(response.status, response.headers, response.content.iter_any())
+                return await read(Response(response.status, response.headers, response.content.iter_any()))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             raise _unreachable(url, error, self._proxy) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError) as error:
@@ -72,8 +75,7 @@ class _HttpxTransport:
             raise ConfigurationError(f"http_client must be an httpx.AsyncClient, not {type(client).__name__}.")
         self._client = client
 
-    @asynccontextmanager
-    async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> AsyncIterator[Response]:
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes, read: Reader[_T]) -> _T:
         import httpx
 
         # The client's default of five seconds is too short for a model, and `timeout` bounds the whole request.
@@ -82,7 +84,7 @@ class _HttpxTransport:
             async with self._client.stream(
                 "POST", url, content=body, headers=headers, follow_redirects=False, timeout=timeout
             ) as response:
-                yield Response(response.status_code, response.headers, response.aiter_bytes())
+                return await read(Response(response.status_code, response.headers, response.aiter_bytes()))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise _unreachable(url, error, None) from None
         except httpx.RequestError as error:
