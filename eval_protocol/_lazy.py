@@ -6,7 +6,7 @@ import inspect
 import sys
 from types import ModuleType
 
-from eval_protocol._collector import fewer_collections
+from eval_protocol._collector import importing
 
 
 def export_lazily(package: str) -> None:
@@ -21,7 +21,7 @@ def export_lazily(package: str) -> None:
         def __getattr__(self, name: str) -> object:
             if name not in homes:
                 raise AttributeError(f"module {package!r} has no attribute {name!r}")
-            with fewer_collections():
+            with importing():
                 value = vars(self)[name] = getattr(importlib.import_module(homes[name]), name)
             return value
 

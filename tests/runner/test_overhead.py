@@ -3,8 +3,10 @@
 import gc
 import json
 import os
+import weakref
 
 from eval_protocol import NoOpRolloutProcessor, evaluation_test, run_evaluation
+from eval_protocol._collector import importing
 from eval_protocol.models._ids import generate_id
 from tests.support.evals import run_one, sums
 
@@ -16,6 +18,18 @@ def test_the_collector_runs_less_often_only_during_a_run():
 
     assert result.summary.score > before[0]
     assert gc.get_threshold() == before
+
+
+def test_our_imports_leave_the_users_cycles_collectable():
+    def cycle():
+        pass
+
+    cycle.itself, watched = cycle, weakref.ref(cycle)
+    with importing():
+        del cycle
+    gc.collect()
+
+    assert watched() is None
 
 
 def test_pytest_does_not_rewrite_our_modules(pytestconfig):
