@@ -8,7 +8,8 @@ import sys
 import pytest
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["pytest", "aiohttp", "eval_protocol.runner._run", "eval_protocol.rollouts._custom"])
+_OURS = ["pytest._closing", "pytest._running", "policies._openai", "rollouts._custom", "runner._run"]
+_FORKS.set_forkserver_preload(["pytest", "pdb", "unittest", "aiohttp", *(f"eval_protocol.{name}" for name in _OURS)])
 
 
 def _main(arguments, folder, variables):
