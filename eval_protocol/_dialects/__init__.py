@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 from eval_protocol._dialects._dialect import (
     Asked as Asked,
     Dialect as Dialect,
-    Event as Event,
-    Stream as Stream,
     Turn as Turn,
     UntranslatableError as UntranslatableError,
 )
