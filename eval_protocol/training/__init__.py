@@ -11,10 +11,15 @@ from eval_protocol.training._trl import (
 )
 
 if TYPE_CHECKING:
-    from eval_protocol.training._command import Request as Request, TrainingJob as TrainingJob
+    from eval_protocol.training._command import (
+        Request as Request,
+        TrainingJob as TrainingJob,
+        TrainingReport as TrainingReport,
+    )
     from eval_protocol.training._probe import Probe as Probe, probe as probe
+    from eval_protocol.training._rows import Candidate, Progress, sft_dataset
     from eval_protocol.training._trl import EpisodeGRPOTrainer
 
-__all__ = ["EpisodeGRPOTrainer", "TrainingSetup", "prepare_training"]
+__all__ = ["Candidate", "EpisodeGRPOTrainer", "Progress", "TrainingSetup", "prepare_training", "sft_dataset"]
 
 export_lazily(__name__)

@@ -38,7 +38,7 @@ def test_each_round_holds_every_episode_that_is_still_going(trainer_for, rounds,
 
     rows = [numbered_rows(1, turns=1)[0], numbered_rows(2, turns=3)[1]]
     setup = prepare_training(colour_eval(environment=Together, input_rows=[rows]))
-    setup._run._seed_is_checked = True  # Its replay would wait at the barrier alone.
+    setup._run.evals[0]._seed_is_checked = True  # Its replay would wait at the barrier alone.
     first_batch(trainer_for(setup))
     assert rounds == [8, 4, 4]
 

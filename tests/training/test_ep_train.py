@@ -17,7 +17,7 @@ from eval_protocol.rollouts import (
     OpenEnvRolloutProcessor,
     SingleTurnRolloutProcessor,
 )
-from eval_protocol.training._command._holdout import describe_split, hold_out
+from eval_protocol.training._rows import describe_split, split_together
 from tests.training.tiny import Colours, stored
 
 EVAL_FILE = """
@@ -134,7 +134,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(ep_train, tmp_path):
     for name in ("checkpoint-1", "gone"):
         checkpoint = checkpoint.rename(checkpoint.with_name(name))
         assert "no checkpoint of its last step" in ep_train("--steps 6 --output parts --resume").stderr
-    assert "is an adapter" in ep_train("", model="parts").stderr
+    assert "is an adapter" in ep_train("--lora r=4", model="parts").stderr
 
 
 def test_a_groupwise_eval_ranks_the_base_model_against_the_adapter(ep_train):
@@ -182,6 +182,11 @@ def test_bad_arguments_are_refused_before_any_work(ep_train, arguments, message)
     assert result.exit_code != 0
     assert message in result.stderr
     assert logger_for().store.list_experiments() == []
+
+
+def hold_out(rows, amount, processor):
+    (split,) = split_together([(rows, processor)], amount, "--holdout")
+    return [[rows[place] for place in side] for side in split]
 
 
 class ReadsTheRow:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from eval_protocol._engine import Track
 from eval_protocol.dataset_logger import DatasetLogger
 from eval_protocol.models import EvaluationRow, Experiment, TrainingMetadata
+from eval_protocol.training._batches._figures import note_mistakes
 from eval_protocol.training._batches._processes import gather, rank
 
 
-class _NoLogger(DatasetLogger):
+class NoLogger(DatasetLogger):
     """For the other processes, whose rows reach the store through the main one."""
 
     def log(self, row: EvaluationRow) -> None:
@@ -24,7 +25,7 @@ class Journal:
 
     def __init__(self, experiment: Experiment, open_logger: Callable[[], DatasetLogger], version: str) -> None:
         self.experiment = experiment = gather(experiment)[0]
-        self.logger = _NoLogger() if rank() else open_logger()
+        self.logger = NoLogger() if rank() else open_logger()
         self.groups = 0
         self._step = 0
         self._track = Track(experiment, self.logger, version)
@@ -48,9 +49,21 @@ class Journal:
 
     def add(self, rows: Sequence[EvaluationRow]) -> None:
         for row in rows:
+            note_mistakes(row)
             self._track.tally.add(row)
             self.logger.log(row)
         self._since_last_step += rows
+
+    def mark_replaced(self, rows: Sequence[EvaluationRow]) -> None:
+        for row in rows:
+            if training := self._training_of(row):
+                training.replaced, training.tokens_in_loss = True, 0
+                self.logger.log(row)
+
+    def _training_of(self, row: EvaluationRow) -> TrainingMetadata | None:
+        """None for a row of another eval in the same batch."""
+        execution = row.execution_metadata
+        return execution.training if execution.experiment_id == self.experiment.experiment_id else None
 
     def expect_advantages(self, rows: Sequence[EvaluationRow], advantages: Sequence[float]) -> None:
         """The trainer fills these in after it has been given the rows, so they are read at the next chance."""
@@ -61,8 +74,8 @@ class Journal:
         if len(self._advantages) != len(rows):
             return
         for row, advantage in zip(rows, self._advantages, strict=True):
-            if row.execution_metadata.training:
-                row.execution_metadata.training.advantage = advantage
+            if training := self._training_of(row):
+                training.advantage = advantage
                 self.logger.log(row)
 
     def end_step(self) -> list[EvaluationRow]:

@@ -9,18 +9,27 @@ from eval_protocol._optional import require
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.training._trl import require_trl
 
+_ANY_TRAINER: dict[str, Any] = {
+    # So that a resumed run with more steps goes on at the rate at which it stopped.
+    "lr_scheduler_type": "constant",
+    "logging_steps": 1,
+    "disable_tqdm": True,
+    "report_to": [],
+}
 _GRPO: dict[str, Any] = {
     "max_steps": 100,
     "learning_rate": 2e-5,
-    # So that a resumed run with more steps goes on at the rate at which it stopped.
-    "lr_scheduler_type": "constant",
     "per_device_train_batch_size": 16,
     "num_generations": 8,
     "save_steps": 10,
     "save_total_limit": 2,
-    "logging_steps": 1,
-    "disable_tqdm": True,
-    "report_to": [],
+}
+_SFT: dict[str, Any] = {
+    "num_train_epochs": 1,
+    "learning_rate": 1e-4,
+    "save_strategy": "no",
+    "max_length": None,
+    "dataset_kwargs": {"skip_prepare_dataset": True},
 }
 # Newer versions of transformers have the first name, and warn of the second.
 _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")
@@ -29,7 +38,16 @@ _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
 def grpo_config(given: Mapping[str, Any], **defaults: Any) -> Any:
-    config_class = require_trl().GRPOConfig
+    return _trainer_config(require_trl().GRPOConfig, given, _GRPO | defaults)
+
+
+def sft_config(given: Mapping[str, Any], **defaults: Any) -> Any:
+    if name := next((name for name in given if name.startswith("save_")), None):
+        raise ConfigurationError(f"--set {name}: with --sft-rounds, each round is one checkpoint. Leave it out.")
+    return _trainer_config(require_trl().SFTConfig, given, _SFT | defaults)
+
+
+def _trainer_config(config_class: Any, given: Mapping[str, Any], defaults: dict[str, Any]) -> Any:
     import torch
 
     if given.get("use_cpu") or not torch.accelerator.is_available():
@@ -38,7 +56,7 @@ def grpo_config(given: Mapping[str, Any], **defaults: Any) -> Any:
             defaults[next(name for name in _CHECKPOINTING if name in config_class.__dataclass_fields__)] = False
     if "num_train_epochs" in given:
         defaults["max_steps"] = -1
-    return _build(config_class, "--set", _GRPO | defaults, given)
+    return _build(config_class, "--set", _ANY_TRAINER | defaults, given)
 
 
 def lora_config(given: Mapping[str, Any], **defaults: Any) -> Any:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from eval_protocol._spec import Evaluation, evaluations_in, import_file, override
+from eval_protocol._spec import Evaluation, Settings, evaluations_in, import_file, override
 from eval_protocol.exceptions import ConfigurationError
 from eval_protocol.models import EvaluationRow
 from eval_protocol.rollouts import OpenEnvRolloutProcessor, RolloutProcessor, reconfigured
-from eval_protocol.training._batches import Hooks, Task
+from eval_protocol.training._batches import Budget, Hooks, Task
 from eval_protocol.training._trl._options import refuse_other_sampling, what_training_keeps
 from eval_protocol.training._trl._setup import choose_case
 from eval_protocol.training._trl._trainer import model_name, require_trl
@@ -92,10 +92,11 @@ def _rollout_func(
     server: tuple[str, str | None] | None,
 ) -> RolloutFunc:
     require_trl()
+    from eval_protocol.training._trl._eval_in_training import EvalInTraining
     from eval_protocol.training._trl._prompts import bare_task
     from eval_protocol.training._trl._reset_column import ResetColumn
     from eval_protocol.training._trl._rollout_function import EVERY_EVALUATION, RolloutFunction, trainers_generation
-    from eval_protocol.training._trl._run import TrainingRun
+    from eval_protocol.training._trl._run import Plan, TrainingRun
 
     resets: ResetColumn | None = None
 
@@ -115,7 +116,7 @@ def _rollout_func(
 
     settings = {name: value for name, value in settings.items() if value is not None}
     hooks = Hooks(**{hook.name: settings.pop(hook.name, None) for hook in dataclasses.fields(Hooks)})
-    max_unscored = settings.pop("max_unscored", 0.5)
+    plan = Plan(max_unscored=settings.pop("max_unscored", 0.5))
     evaluation = _evaluation(settings, processor_cls, env_path)
     if max_steps is not None:
         evaluation = override(evaluation, steps=max_steps)
@@ -123,7 +124,9 @@ def _rollout_func(
         evaluation = override(evaluation, max_concurrent_rollouts=concurrency)
     case = choose_case(evaluation, 0)
     case = dataclasses.replace(case, members=(what_training_keeps(case.members[0]) | what_training_keeps(params),))
-    return RolloutFunction(TrainingRun(evaluation, case, {}, hooks, max_unscored), task_of, generation_for)
+    budget = Budget(Settings.from_env())
+    run = TrainingRun([EvalInTraining(evaluation, case, {}, budget)], hooks, budget, plan)
+    return RolloutFunction(run, task_of, generation_for)
 
 
 def _evaluation(

@@ -1,7 +1,7 @@
 """Rows to a trainer's dataset, and its prompts back to rows. A rollout function sees nothing but the prompt."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,24 +43,12 @@ def _content(content: Any) -> Any:
 class EvalPrompts:
     """An eval's rows. The first message of each prompt names its row, in a key that chat templates ignore."""
 
-    def __init__(self, evaluation: Evaluation, case: Case) -> None:
+    def __init__(self, evaluation: Evaluation, case: Case, *, in_a_mix: bool = False) -> None:
         self.rows = Dataset(evaluation, case)
         self._name = evaluation.name
+        self._prefix = f"{self._name}/{self.rows.digest}" if in_a_mix else self.rows.digest
         self._system_prompt = case.members[0].get("system_prompt")
         self._drops_answers = description_of(evaluation.rollout_processor).drops_answers
-
-    def dataset(self) -> Any:
-        import datasets
-
-        shown = [self.shown(row) for row in self.rows]
-        has_images = any(map(urls_in, shown))
-        columns: dict[str, Any] = {
-            "prompt": [self._prompt(index, messages, has_images) for index, messages in enumerate(shown)],
-            "row_id": [row.input_metadata.row_id for row in self.rows],
-        }
-        if has_images:
-            columns["images"] = [[open_image(url) for url in urls_in(messages)] for messages in shown]
-        return datasets.Dataset.from_dict(columns)
 
     def shown(self, row: EvaluationRow) -> list[Message]:
         """What a trainer that generates by itself must show the model, for a single turn to be the eval's."""
@@ -76,28 +64,56 @@ class EvalPrompts:
             {
                 "role": message.role,
                 "content": _parts(message, as_parts),
-                _KEY: "" if place else f"{self.rows.digest}:{index}",
+                _KEY: "" if place else f"{self._prefix}:{index}",
             }
             for place, message in enumerate(messages)
         ]
 
     def task(self, prompt: Any, step: int) -> Task:
-        key = "" if isinstance(prompt, str) else str(prompt[0].get(_KEY) or "")
-        dataset, _, index = key.partition(":")
-        if dataset != self.rows.digest:
+        dataset, _, index = key_of(prompt).rpartition(":")
+        if dataset != self._prefix:
             raise ConfigurationError(
                 f"A prompt is not from the dataset of {self._name}, so its row is unknown. Train on the `dataset` that "
                 "came with this rollout or reward function; select, filter and shuffle are fine."
             )
-        new_row = partial(self.rows.__getitem__, int(index))
-        shown = self.shown(new_row())
+        shown = self.shown(self.rows[int(index)])
         same_text = [(m["role"], text_of(m)) for m in prompt] == [(m.role, m.text) for m in shown]
         if not same_text or len(pictures_in(prompt)) != len(urls_in(shown)):
             raise ConfigurationError(
                 f"A prompt was changed after it was made from a row of {self._name}, and episodes are played from the "
                 "row. Make the change in the eval, for example with preprocess_fn."
             )
-        return Task(key, new_row, shown if urls_in(shown) else [])
+        return self.task_at(int(index), shown)
+
+    def task_at(self, index: int, shown: list[Message]) -> Task:
+        return Task(f"{self._prefix}:{index}", partial(self.rows.__getitem__, index), shown if urls_in(shown) else [])
+
+
+def key_of(prompt: Any) -> str:
+    return "" if isinstance(prompt, str) else str(prompt[0].get(_KEY) or "")
+
+
+def dataset_of(chosen: Sequence[tuple[EvalPrompts, int]]) -> Any:
+    """From rows by their eval and their place in it."""
+    import datasets
+
+    shown, ids = [], []
+    for prompts, index in chosen:
+        shown.append(prompts.shown(row := prompts.rows[index]))
+        ids.append(row.input_metadata.row_id)
+    has_images = any(map(urls_in, shown))
+    columns: dict[str, Any] = {
+        "prompt": [
+            prompts._prompt(index, messages, has_images)
+            for (prompts, index), messages in zip(chosen, shown, strict=True)
+        ],
+        "row_id": ids,
+    }
+    if len(set(names := [prompts._name for prompts, _ in chosen])) > 1:
+        columns["eval"] = names
+    if has_images:
+        columns["images"] = [[open_image(url) for url in urls_in(messages)] for messages in shown]
+    return datasets.Dataset.from_dict(columns)
 
 
 def _parts(message: Message, as_parts: bool) -> str | list[dict[str, Any]]:

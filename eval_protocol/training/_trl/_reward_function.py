@@ -30,7 +30,7 @@ def reward_function(run: TrainingRun, rows: EvalPrompts) -> RewardFunction:
         if "eval_score" in kwargs and "rollout_id" in kwargs:
             if not run.latest_rollout_ids.issuperset(kwargs["rollout_id"]):
                 raise ConfigurationError(
-                    f"The reward function of {run.evaluation.name} was given episodes that another rollout function "
+                    f"The reward function of {run.name} was given episodes that another rollout function "
                     "played and scored. Take both from one prepare_training call. To train on several scores, combine "
                     "them in one eval with scorers.weighted."
                 )
@@ -42,7 +42,7 @@ def reward_function(run: TrainingRun, rows: EvalPrompts) -> RewardFunction:
             raise
 
     # TRL names its metrics after the function.
-    reward.__name__ = reward.__qualname__ = run.evaluation.name
+    reward.__name__ = reward.__qualname__ = run.name
     return reward
 
 
@@ -50,10 +50,15 @@ def _score_replies(
     run: TrainingRun, rows: EvalPrompts, prompts: Sequence[Any], completions: Sequence[Any], kwargs: dict[str, Any]
 ) -> list[float | None]:
     """The replies go through the eval's own processor, so that the scorer gets the row that it would in pytest."""
-    processor = run.evaluation.rollout_processor
+    if steering := ["A mix of evals"] * (len(run.evals) > 1) + run.plan.steering():
+        raise ConfigurationError(
+            f"{steering[0]} needs our rollout function. Use GRPOTrainer with setup.trainer_kwargs."
+        )
+    (one,) = run.evals
+    processor = one.evaluation.rollout_processor
     if not description_of(processor).single_turn:
         raise ConfigurationError(
-            f"{run.evaluation.name} uses {type(processor).__name__}, whose episodes the trainer cannot play by itself. "
+            f"{one.name} uses {type(processor).__name__}, whose episodes the trainer cannot play by itself. "
             "Use GRPOTrainer, and give it rollout_func too."
         )
     # The trainer is not among a reward function's arguments, but in newer versions one of its methods is.
@@ -61,10 +66,13 @@ def _score_replies(
     batch = Batch([rows.task(prompt, 0) for prompt in prompts], group_size(trainer) if trainer else None)
     ids = kwargs.get("completion_ids") or [()] * len(prompts)
     turns = [_turn(completion, sampled, trainer) for completion, sampled in zip(completions, ids, strict=True)]
-    own = what_training_keeps(run.case.members[0])
+    own = what_training_keeps(one.case.members[0])
     _check_followed(own, trainer, max(map(len, ids), default=0))
     player = Player(params=_params(own, trainer), new_policy=lambda place, *_: _Replay(turns[place]))
-    run.collect(batch, player, kwargs.get("trainer_state"), trainer)
+    training, state = trainer is None or trainer.model.training, kwargs.get("trainer_state")
+    step = (state.global_step if state else 0) + training
+    run.collect(one, batch, player, step, "training" if training else "evaluation", batch.groups[-1].stop)
+    run.hand_over(batch.rows, trainer)
     rewards = [row.get_score() for row in batch.rows]
     # Beside another reward function's number, None counts as 0 in every version.
     if not leaves_out_missing_rewards() or (trainer and len(trainer.reward_funcs) > 1):

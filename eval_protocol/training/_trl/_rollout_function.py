@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.models import CompletionParams, digest
+from eval_protocol.models import CompletionParams
 from eval_protocol.policies import TurnOptions
 from eval_protocol.training._batches import (
     Batch,
@@ -17,9 +17,11 @@ from eval_protocol.training._batches import (
     Task,
     TrainingPolicy,
 )
+from eval_protocol.training._trl._eval_in_training import EvalInTraining
 from eval_protocol.training._trl._handover import Played, hand_over, splitting_of
 from eval_protocol.training._trl._options import as_the_loss_assumes, training_params, turn_options
 from eval_protocol.training._trl._run import TrainingRun
+from eval_protocol.training._trl._steering import Steering
 from eval_protocol.training._trl._trainer import (
     RewardGuard,
     check_trainer,
@@ -27,6 +29,7 @@ from eval_protocol.training._trl._trainer import (
     model_name,
     tokenizer_and_processor,
 )
+from eval_protocol.training._trl._validation import Validation
 
 GenerationFactory = Callable[[Any], Generation]
 
@@ -66,11 +69,7 @@ class RolloutFunction:
                 f"Each prompt should arrive {group_size(trainer)} times in a row, since TRL compares neighbours. "
                 "A custom sampler or data loader has changed their order."
             )
-        with sampling.generation.ready():
-            # A batch without any score teaches nothing, and some versions of TRL divide by its zero tokens.
-            while not any(row.get_score() is not None for row in batch.rows):
-                player, episodes = sampling.player(batch)
-                self._run.collect(batch, player, trainer.state, trainer)
+        episodes = sampling.steering.play(batch)
         sampling.guard.expect([row.get_score() is None for row in batch.rows], batch.groups)
         played = [
             Played(
@@ -88,8 +87,12 @@ class RolloutFunction:
             self._run.close()
         if self._sampling is None:
             check_trainer(trainer)
-            self._sampling = _Sampling(trainer, self._generation_for(trainer), self._run.case.members[0])
+            self._sampling = _Sampling(self._run, trainer, self._generation_for(trainer), self._task_of)
             self._run.on_close = self._let_go
+            if self._run.plan.eval_every:
+                validation = Validation(self._run, trainer, self._sampling.generation, self._sampling.player)
+                self._run.on_step_end = validation.at_step_end
+                validation.at_start()
         return self._sampling
 
     def _let_go(self) -> None:
@@ -102,14 +105,21 @@ class RolloutFunction:
 class _Sampling:
     """What lasts as long as one trainer."""
 
-    def __init__(self, trainer: Any, generation: Generation, params: CompletionParams) -> None:
+    def __init__(
+        self, run: TrainingRun, trainer: Any, generation: Generation, task_of: Callable[[Any, int], Task]
+    ) -> None:
         self.trainer = trainer
         self.generation = generation
         self.guard = RewardGuard(trainer)
-        self._params = training_params(params, trainer.args, model_name(trainer))
+        self.steering = Steering(run, trainer, generation, self.player, task_of)
+        self._params = {
+            one: training_params(one.case.members[0], trainer.args, model_name(trainer)) for one in run.evals
+        }
         self._chats: dict[str, Chat] = {}
-        self.chat = self._chat_for(turn_options({k: v for k, v in self._params.items() if k != "system_prompt"}))
-        self._step, self._batches_in_step = -1, 0
+        self.chat, *_ = (
+            self._chat_for(turn_options({name: value for name, value in params.items() if name != "system_prompt"}))
+            for params in self._params.values()
+        )
 
     def _chat_for(self, options: TurnOptions) -> Chat:
         key = json.dumps(options.template, default=repr)
@@ -117,11 +127,9 @@ class _Sampling:
             self._chats[key] = Chat(*tokenizer_and_processor(self.trainer), self.generation.end_ids, options.template)
         return self._chats[key]
 
-    def player(self, batch: Batch) -> tuple[Player, dict[int, Episode]]:
-        """With each place's latest attempt. Seeds count from the step, so a resumed run samples what it would have."""
-        args, step = self.trainer.args, self.trainer.state.global_step
-        self._step, self._batches_in_step = step, self._batches_in_step + 1 if step == self._step else 0
-        seed = int(digest([args.seed, step, self._batches_in_step, self.trainer.model.training])[:12], 16)
+    def player(self, one: EvalInTraining, batch: Batch, seed: int) -> tuple[Player, dict[int, Episode]]:
+        """With each place's latest attempt."""
+        args = self.trainer.args
         episodes: dict[int, Episode] = {}
         attempts: dict[int, int] = {}
 
@@ -139,4 +147,4 @@ class _Sampling:
             options = turn_options(as_the_loss_assumes(params, args))
             return TrainingPolicy(self.generation, self._chat_for(options), options, episodes[place])
 
-        return Player(params=self._params, new_policy=new_policy, generation=self.generation), episodes
+        return Player(params=self._params[one], new_policy=new_policy, generation=self.generation), episodes
