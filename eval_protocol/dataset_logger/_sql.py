@@ -18,6 +18,8 @@ AMONG = "IN (SELECT value FROM json_each(?))"
 
 _log = logging.getLogger("eval_protocol.dataset_logger")
 _ROWS_PER_INSERT = 250
+# A kept statement keeps a copy of the rows last bound to it, and each number of rows is a statement of its own.
+_STATEMENTS_KEPT = 12
 
 
 class Connection(sqlite3.Connection):
@@ -64,7 +66,7 @@ def connect(path: Path) -> Connection:
         timeout=BUSY_SECONDS,
         isolation_level=None,
         check_same_thread=False,
-        cached_statements=32,
+        cached_statements=_STATEMENTS_KEPT,
         factory=Connection,
     )
     db.frozen = frozen
