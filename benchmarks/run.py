@@ -4,6 +4,7 @@ The table's parts run in a network namespace with nothing but loopback. The exit
 """
 
 import os
+import statistics
 import subprocess
 import sys
 from functools import partial
@@ -29,7 +30,10 @@ def ours(server, workload, rows, **options):
 
 
 def _against_peers(server, work, rows, targets, repeats):
-    """Ours runs before and after each peer, so that a change in the machine's load falls on both."""
+    """Ours runs before and after each peer, so that a change in the machine's load falls on both.
+
+    A target is the least that the peer takes, as a multiple of ours.
+    """
     own, others = [ours(server, "sums.py", rows)], {}
     for name, (python, workload) in PEERS.items():
         others[name] = median([harness.run(server, python, workload, rows) for _ in range(repeats.get(name, 3))])
@@ -37,14 +41,15 @@ def _against_peers(server, work, rows, targets, repeats):
     cost = median(own)
     yield work, f"{cost.seconds:.2f} s, {cost.megabytes:.0f} MB", "", None
     for name, other in others.items():
-        ratio, target = other.seconds / cost.seconds, targets.get(name)
+        ratio, least = other.seconds / cost.seconds, targets.get(name)
         verdict = f"{ratio:.1f}x ours" if ratio > 1 else f"ours takes {1 / ratio:.1f}x"
         figures = f"{other.seconds:.2f} s, {other.megabytes:.0f} MB: {verdict}"
-        yield f"... {name}", figures, f"{target}x" if target else "", ratio >= target if target else None
+        target = "" if not least else f"{least}x" if least > 1 else f"ours at most {1 / least:g}x"
+        yield f"... {name}", figures, target, ratio >= least if least else None
 
 
 def peers(server):
-    targets = {"eval-protocol 0.3.33": 10, "Inspect 0.3.298": 15, "pydantic-evals 2.82": 2}
+    targets = {"eval-protocol 0.3.33": 15, "Inspect 0.3.298": 15, "pydantic-evals 2.82": 2, "bare aiohttp": 1 / 3}
     once = {"eval-protocol 0.3.33": 1, "Inspect 0.3.298": 1}
     yield from _against_peers(server, "2,000 one-turn rows, 64 at once", 2000, targets, once)
 
@@ -53,12 +58,24 @@ def startup(server):
     yield from _against_peers(server, "One row", 1, {"eval-protocol 0.3.33": 8}, {"Inspect 0.3.298": 1})
 
 
-def plugin(server):
-    """The quickest of many runs each way, since the noise is larger than the difference."""
+def one_row(server):
+    """Judged on the ratio within each pair of runs."""
+    pairs = [(ours(server, "sums.py", 1).seconds, _empty_pytest_run()) for _ in range(11)]
+    own, empty = map(statistics.median, zip(*pairs, strict=True))
+    ratio = statistics.median(one / none for one, none in pairs)
+    figures = f"{own:.2f} s against {empty:.2f} s: {ratio:.2f}x"
+    yield "One row, and a pytest run with no evals", figures, "at most 2x", ratio <= 2
+
+
+def _empty_pytest_run(*flags):
     with harness.scratch() as folder:
         (folder / "test_plain.py").write_text("def test_plain():\n    pass\n")
-        commands = [[OURS, "-m", "pytest", "-q", *flags] for flags in ([], ["-p", "no:eval_protocol"])]
-        pairs = [[harness.measure(command, folder).seconds for command in commands] for _ in range(20)]
+        return harness.measure([OURS, "-m", "pytest", "-q", "-p", "no:cacheprovider", *flags], folder).seconds
+
+
+def plugin(server):
+    """The quickest of many runs each way, since the noise is larger than the difference."""
+    pairs = [(_empty_pytest_run(), _empty_pytest_run("-p", "no:eval_protocol")) for _ in range(20)]
     with_it, without = map(min, zip(*pairs, strict=True))
     figures = f"adds {(with_it - without) * 1000:.0f} ms to {without * 1000:.0f} ms"
     yield "The plugin, in a pytest run with no evals", figures, "under 30 ms", with_it - without < 0.03
@@ -104,7 +121,7 @@ def agents(server):
     figures = f"{call:.2f} ms of CPU a call, {call / turn:.1f}x the {turn:.2f} ms of our own turn"
     yield "An outside agent: 1,000 episodes of ten calls, 256 at once", figures, "at most 2.5x", call <= 2.5 * turn
     figures = f"{longer.megabytes:.0f} MB, against {whole.megabytes:.0f} MB"
-    yield "... 4,000 episodes", figures, "at most 20% more", longer.megabytes <= 1.2 * whole.megabytes
+    yield "... 4,000 episodes", figures, "at most 5% more", longer.megabytes <= 1.05 * whole.megabytes
 
 
 def stored_bytes(server):
@@ -165,7 +182,8 @@ def ray(server):
 
 
 PARTS = {
-    part.__name__: part for part in (peers, startup, plugin, latency, scale, episodes, agents, stored_bytes, echo, ray)
+    part.__name__: part
+    for part in (peers, startup, one_row, plugin, latency, scale, episodes, agents, stored_bytes, echo, ray)
 }
 
 
