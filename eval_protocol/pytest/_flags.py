@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from eval_protocol._collector import importing
+
 if TYPE_CHECKING:
     import pytest
 
@@ -88,14 +90,15 @@ def _shared_limits(config: "pytest.Config", overrides: dict[str, Any]) -> dict[s
 
 
 def _parse(name: str, value: Any) -> dict[str, Any]:
-    from eval_protocol._spec import (
-        PARSERS,
-        deep_merge,
-        parse_input_param,
-        parse_objects,
-        parse_setting,
-        parse_thresholds,
-    )
+    with importing():
+        from eval_protocol._spec import (
+            PARSERS,
+            deep_merge,
+            parse_input_param,
+            parse_objects,
+            parse_setting,
+            parse_thresholds,
+        )
 
     def parsed(text: str, parse: Any) -> Any:
         return parse_setting(f"--ep-{name}", text, parse)
