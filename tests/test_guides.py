@@ -1,6 +1,5 @@
 """Each guide, word for word in an empty folder. The agent's is in tests/agents/real_cases.py, beside its framework."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -26,12 +25,11 @@ def test_gating_a_pull_request(tmp_path, model_server):
     assert "(down)" in (tmp_path / "report.md").read_text()
     assert "evals/baseline.json" in (tmp_path / ".github/workflows/evals.yml").read_text()
 
-
-def test_a_baseline_of_the_first_release_still_gates(tmp_path):
-    shutil.copytree(ROOT / "examples/prompt_gate", tmp_path, dirs_exist_ok=True)
-    command = [sys.executable, "-m", "pytest", "--ep-baseline", "baseline.json", "--ep-summary-json", "summary.json"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    assert json.loads((tmp_path / "summary.json").read_text())["passed"] is True
+    # The example's own baseline, which the first release saved, still fits the unchanged prompt.
+    shutil.copy(ROOT / "examples/prompt_gate/baseline.json", tmp_path / "evals")
+    command = [sys.executable, "-m", "pytest", "--ep-rescore=latest~1", "--ep-baseline=evals/baseline.json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "The gate covered 40" in done.stdout) == (0, True), done.stdout
 
 
 def test_a_coding_agent(tmp_path, model_server):
