@@ -45,11 +45,14 @@ def _summarize(db: Connection, key: str, num_runs: int) -> tuple[Summary, Counte
 
     outcomes: Counter[str] = Counter()
     causes: Counter[str] = Counter()
-    truncated = outdated = 0
-    groups = f"""SELECT outcome, cause, process, count(*), sum(truncated), sum({_is_outdated(db)})
-        FROM rollouts WHERE experiment_id = ? GROUP BY 1, 2, 3"""
-    for outcome, cause, process, count, cut, old in db.execute(groups, (key,)):
-        truncated, outdated = truncated + cut, outdated + old
+    # Nearly all rows are scored, and grouping them too would sort the whole run.
+    totals = f"""SELECT total(outcome = 'scored'), total(truncated), total({_is_outdated(db)})
+        FROM rollouts WHERE experiment_id = ?"""
+    scored, truncated, outdated = map(int, db.execute(totals, (key,)).fetchall()[0])
+    outcomes += Counter(scored=scored)
+    groups = """SELECT outcome, cause, process, count(*) FROM rollouts
+        WHERE experiment_id = ? AND outcome != 'scored' GROUP BY 1, 2, 3"""
+    for outcome, cause, process, count in db.execute(groups, (key,)):
         outcome, cause = ("aborted", DEATH) if is_dead(process) else (outcome, cause)
         outcomes[outcome] += count
         if cause is not None:
