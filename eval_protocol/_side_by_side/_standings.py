@@ -184,6 +184,8 @@ def _warnings(
     for run, name, own in zip(runs, names, measures, strict=True):
         if run.status != "finished":
             yield f"{name} {'is still running' if run.status == 'running' else 'stopped before its end'}."
+        if flag := run.fingerprint.get("_part"):
+            yield f"{name} is a partial run ({flag}), of chosen rows only."
         if len(own) < everyones:
             missing = f"{everyones - len(own):,} of {everyones:,} questions"
             yield f"{name} has no score for {missing}. They are left out for all."

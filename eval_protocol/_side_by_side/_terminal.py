@@ -11,6 +11,7 @@ from eval_protocol._text import one_line
 
 _VERDICTS = {"best": "best", "worse": "worse", "inconclusive": "not shown worse"}
 _LEFT_ALIGNED = ("Run", "Score [95%]", "Verdict")
+_COMPARING = ("From best", "p", "Verdict")
 _UNKNOWN = "-"
 
 
@@ -21,16 +22,16 @@ def standings_lines(found: Standings) -> list[str]:
     roles = list(dict.fromkeys(role for standing in found.overall.standings for role in standing.cost_by_role))
     parts = [found.overall, *found.slices]
     tables = [[_cells(standing, roles if len(roles) > 1 else []) for standing in part.standings] for part in parts]
-    header = {heading: heading for heading in tables[0][0]}
+    alone = len(found.overall.standings) == 1
+    header = {heading: heading for heading in tables[0][0] if not (alone and heading in _COMPARING)}
     everything = [header, *(cells for table in tables for cells in table)]
     widths = {heading: max(cell_len(cells[heading]) for cells in everything) for heading in header}
     lines = []
     for part, table in zip(parts, tables, strict=True):
         lines += [_title(part, None if part is found.overall else found.by)]
         lines += [*(_line(cells, widths) for cells in (header, *table)), ""]
-    lines.append(
-        "Cost is in dollars for 1,000 rollouts; tokens and latency are for one. p allows for every comparison."
-    )
+    units = "Cost is in dollars for 1,000 rollouts; tokens and latency are for one."
+    lines.append(units if alone else f"{units} p allows for every comparison.")
     return lines + warnings
 
 

@@ -60,6 +60,13 @@ def test_equal_models_are_seldom_told_apart():
     assert alarms <= 3
 
 
+def test_one_run_is_compared_with_nothing_and_a_partial_one_says_so(store):
+    add_run(store, "chosen", [1], fingerprint={"_part": "--ep-row q0"})
+    printed = ep().output
+    assert "is a partial run (--ep-row q0)" in printed
+    assert not re.search("best|comparison", printed)
+
+
 def test_a_replayed_rollout_has_no_latency(store, get):
     run = start_run(store)
     replayed = [CallDelta(reply=Message(role="assistant"), cached=True)]
