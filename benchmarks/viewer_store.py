@@ -43,6 +43,16 @@ def new_run(key, name, model="openai/model-0", **fields):
     return Experiment(experiment_id=key, invocation_id=key, name=name, model=model, completion_params=params, **fields)
 
 
+def write_run(store, run, rows):
+    store.log_experiment(run)
+    tally = Tally()
+    for row in rows:
+        store.log(row)
+        tally.add(row)
+    run.status, run.summary, run.total = "finished", tally.summary(num_runs=run.num_runs), tally.outcomes.total()
+    store.log_experiment(run)
+
+
 def build(path):
     """1,000 runs of 300 rows, two of 50,000, a training run of 100,000, and one run of 500,000."""
     store, source = SqliteEvaluationRowStore(path), random.Random(0)
@@ -51,11 +61,5 @@ def build(path):
     plan += [(new_run("training", "test_training", kind="training", num_runs=8), 12_500)]
     plan += [(new_run("large", "test_large", num_runs=4), 125_000)]
     for run, questions in plan:
-        store.log_experiment(run)
-        tally = Tally()
-        for row in rows_of(run, questions, source):
-            store.log(row)
-            tally.add(row)
-        run.status, run.summary, run.total = "finished", tally.summary(num_runs=run.num_runs), questions * run.num_runs
-        store.log_experiment(run)
+        write_run(store, run, rows_of(run, questions, source))
     store.close()

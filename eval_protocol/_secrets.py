@@ -96,7 +96,12 @@ def _suspect(value: str) -> str:
 
 def scrub(text: str) -> str:
     """`text` without the secrets seen so far, those of the environment, well-known keys and its URLs' credentials."""
-    return _without(text, _known.union(_suspected, *_read_environment()))
+    return scrubber()(text)
+
+
+def scrubber() -> Callable[[str], str]:
+    """`scrub` as of now, for many texts: reading the environment costs more than scrubbing one."""
+    return functools.partial(_without, secrets=_known.union(_suspected, *_read_environment()))
 
 
 def _without(text: str, secrets: frozenset[str]) -> str:

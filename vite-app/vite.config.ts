@@ -60,5 +60,5 @@ export default defineConfig({
     host: "127.0.0.1",
     proxy: { "/api": { target: SERVER }, "/ws": { target: SERVER, ws: true } },
   },
-  test: { include: ["src/**/*.test.{ts,tsx}"], testTimeout: 300_000 },
+  test: { include: ["src/**/*.test.{ts,tsx}"], testTimeout: 300_000, isolate: false, pool: "threads" },
 });

@@ -127,6 +127,19 @@ def list_steps(reader: _Reader, run: _Run) -> list[queries.Step]:
         return reader.remember(db, ("steps", key), [f"run:{key}"], lambda: queries.training_steps(db, key))
 
 
+@api.get("/runs/{run}/conduct", tags=["internal"])
+def list_conduct(reader: _Reader, run: _Run) -> list[queries.Conduct]:
+    """A training run's parts of the reward, turns and mistakes, step by step."""
+    return queries.conduct_by_step(reader, run.experiment_id)
+
+
+@api.get("/runs/{run}/validation", response_model=queries.RunPage, tags=["internal"])
+def get_validation(reader: _Reader, run: _Run) -> Response:
+    """The run that holds a training run's validation rollouts, if it has one."""
+    with reader.read() as db:
+        return _json(queries.RunPage(runs=queries.validation_of(db, run), more=False))
+
+
 @api.get("/runs/{run}/steps/{step}", response_model=queries.GroupPage)
 def list_groups(reader: _Reader, run: _Run, step: _Offset, offset: _Offset = 0, limit: _Limit = 100) -> Response:
     """The groups of one training step."""

@@ -35,7 +35,9 @@ class Token(Model):
 class Tokens(Model):
     samples: list[list[Token]]
     in_loss: int | None = None
-    """How many of the sampled tokens the trainer learned from. None when no trainer has said."""
+    """How many of the sampled tokens the trainer learned from, in all samples. None when no trainer has said."""
+    masked: str | None = None
+    """Why it learned from none."""
     note: str | None = None
     """Why there are no samples, or no text for their ids."""
 

@@ -14,10 +14,14 @@ _LONGEST_CHARACTER = 4
 
 
 def token_view(row: EvaluationRow) -> Tokens:
+    in_loss = _in_loss(row)
+    masked = _why_masked(row) if in_loss == 0 else None
     try:
         samples = row_to_samples(row)
     except ValueError as refusal:
-        return Tokens(samples=[], in_loss=_in_loss(row), note=str(refusal))
+        # The trainer has what a row cannot hold, such as the pixels of an image.
+        trained = f"It was trained on, but its tokens cannot be shown. {row.execution_metadata.token_error or ''}"
+        return Tokens(samples=[], note=trained.strip() if in_loss else str(refusal), in_loss=in_loss, masked=masked)
     model = str(row.input_metadata.completion_params.get("model") or "")
     try:
         tokenizer, note = _load(_find(model)), None
@@ -26,7 +30,7 @@ def token_view(row: EvaluationRow) -> Tokens:
     except LookupError:
         where = "as a folder or in the Hugging Face cache"
         tokenizer, note = None, f"These are token ids, since the tokenizer of {model!r} is not on this machine {where}."
-    return Tokens(samples=[_tokens(sample, tokenizer) for sample in samples], in_loss=_in_loss(row), note=note)
+    return Tokens(samples=[_tokens(sample, tokenizer) for sample in samples], note=note, in_loss=in_loss, masked=masked)
 
 
 def _in_loss(row: EvaluationRow) -> int | None:
@@ -34,6 +38,14 @@ def _in_loss(row: EvaluationRow) -> int | None:
         return None
     # Rows from before the count was kept were masked all the same.
     return training.tokens_in_loss if row.get_outcome() in ("scored", "running") else 0
+
+
+def _why_masked(row: EvaluationRow) -> str:
+    if (training := row.execution_metadata.training) and training.replaced:
+        return "Its group had no variance, and dynamic sampling trained on another in its place."
+    if row.get_score() is None:
+        return "A rollout with no score is masked."
+    return "A validation rollout never is, nor with mask_truncated_completions one that was cut off."
 
 
 def _find(model: str) -> str:

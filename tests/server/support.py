@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from eval_protocol._results._tally import Tally
-from eval_protocol.models import EvaluateResult, EvaluationRow, Experiment, Message, Status
+from eval_protocol.models import EvaluateResult, EvaluationRow, Experiment, Message, MetricResult, Status
 
 
 def make_row(run, index=0, score=1.0, *, repeat=0, question=None, answer="yes", reason=None, **execution):
@@ -78,6 +78,23 @@ def add_priced_run(store, experiment_id, scores, dollars=0.001):
     for index, row in enumerate(rows):
         row.input_metadata.dataset_info = {"topic": "odd" if index % 2 else "even"}
     return finish_run(store, run, rows)
+
+
+def add_steered_run(store):
+    """Training with a replaced group, then a step that is as older rows were and still runs; and its validation."""
+    run = start_run(store, kind="training")
+    for index, (step, scores) in enumerate([(1, [1, 1]), (1, [1, 0, "failed"]), (2, [1, None])]):
+        for repeat, score in enumerate(scores):
+            stamps = {"replaced": index == 0, "invalid_actions": 2 * index, "tool_errors": 1 - index}
+            training = {"step": step, "group_id": f"g{index}", **(stamps if step == 1 else {})}
+            row = make_row(run, index, score, repeat=repeat, training=training)
+            if step == 1 and row.evaluation_result:
+                brief = MetricResult(score=score, reason="", is_score_valid=bool(score))
+                row.evaluation_result.metrics = {"right": MetricResult(score=score, reason=""), "brief": brief}
+            write(store, row)
+    checked = start_run(store, "checked", kind="training", fingerprint={"_validates": "run"})
+    write(store, *(make_row(checked, n, n / 2, training={"step": n, "group_id": f"v{n}"}) for n in (0, 2)))
+    return run
 
 
 class Viewer:

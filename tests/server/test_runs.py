@@ -9,7 +9,7 @@ from eval_protocol import stats
 from eval_protocol.dataset_logger.queries._runs import round_ranges
 from eval_protocol.models import EvaluationRow
 from eval_protocol.runner import compare_experiments
-from tests.server.support import add_run, finish_run, make_row, start_run, write
+from tests.server.support import add_run, add_steered_run, finish_run, make_row, start_run, write
 
 
 def test_runs_are_listed_newest_first_by_page_name_and_words(store, get):
@@ -139,6 +139,22 @@ def test_training_steps_count_failures_and_groups_without_variance(store, get):
     assert steps[0]["ci_low"] == stats.estimate([[1, 0], [1, 1]]).ci_low
     assert [group["flat"] for group in get("runs/run/steps/1")["groups"]] == [True, True, False]
     assert [(row["score"], row["advantage"]) for row in get("rows/run-0-1")["siblings"]] == [(1, 0.5), (0, 0.5)]
+
+
+def test_curves_cover_every_ended_rollout_and_a_replaced_group_says_so(store, get):
+    run = add_steered_run(store)
+    first = {"parts": {"right": 0.75, "brief": 1}, "turns": 0.8, "invalid_actions": 1.2, "tool_errors": 0.4}
+    second = {"parts": {}, "turns": 1, "invalid_actions": None, "tool_errors": None}
+    assert get("runs/run/conduct") == [
+        {"step": 1, "replaced_groups": 1, **first},
+        {"step": 2, "replaced_groups": 0, **second},
+    ]
+    assert [group["replaced"] for group in get("runs/run/steps/1")["groups"]] == [True, False]
+    assert [group["replaced"] for group in get("runs/run/steps/2")["groups"]] == [False]
+    write(store, make_row(run, 2, 1, repeat=1, training={"step": 2, "group_id": "g2", "tool_errors": 3}))
+    assert [step["tool_errors"] for step in get("runs/run/conduct")] == [0.4, 3]
+    assert [found["experiment_id"] for found in get("runs/run/validation")["runs"]] == ["checked"]
+    assert get("runs/checked/validation")["runs"] == []
 
 
 def test_a_comparison_has_the_figures_of_ep_compare(store, get):

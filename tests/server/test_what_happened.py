@@ -1,6 +1,8 @@
 """What the viewer and `ep compare` say of real runs: their calls, their cases, and what changed between them."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +15,7 @@ from eval_protocol.runner import run_evaluation
 from eval_protocol.server import _socket, running_viewer_url
 from eval_protocol.server._address import announced
 from tests.server.support import add_run, finish_run, make_row, start_run, write
+from tests.support.side_envs import ROOT
 
 RULES = "Follow the house rules at all times. " * 30
 
@@ -63,6 +66,34 @@ def test_only_a_trainer_says_what_is_in_the_loss(store, get, score, recorded, sh
     tokens = [{"new_prompt_ids": [5], "completion_ids": [7, 8]}]
     write(store, make_row(start_run(store), 0, score, training=training, tokens=tokens))
     assert get("tokens/run-0-0")["in_loss"] == shown
+
+
+@pytest.mark.parametrize(
+    ("execution", "field", "said"),
+    [
+        ({"token_error": "The prompt holds an image.", "training": {"tokens_in_loss": 9}}, "note", "It was trained on"),
+        ({"training": {"tokens_in_loss": 0, "replaced": True}}, "masked", "dynamic sampling"),
+    ],
+)
+def test_tokens_say_why_they_are_not_shown_or_not_trained_on(store, get, execution, field, said):
+    training = {"step": 1, "group_id": "g", **execution["training"]}
+    write(store, make_row(start_run(store), **execution | {"training": training}))
+    assert said in get("tokens/run-0-0")[field]
+
+
+def test_search_finds_a_row_whose_process_was_killed(db_path, request):
+    script = f"""import os
+from eval_protocol.dataset_logger import SqliteEvaluationRowStore
+from tests.server.support import Message, make_row, start_run, write
+store = SqliteEvaluationRowStore({str(db_path)!r})
+write(store, row := make_row(start_run(store), 0, None, question="A zebra?"))
+row.messages.append(Message(role="assistant", content="An okapi."))
+write(store, row)
+os.kill(os.getpid(), 9)"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == -9
+    get = request.getfixturevalue("get")  # A viewer looks for dead processes as it starts, and then now and then.
+    for word in ("zebra", "okapi"):
+        assert [row["outcome"] for row in get("rows", q=word)["rows"]] == ["aborted"]
 
 
 def test_search_finds_what_the_table_cuts_short(store, get):

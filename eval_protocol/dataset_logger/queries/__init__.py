@@ -3,6 +3,7 @@
 from eval_protocol.dataset_logger._reading import read_rows as read_rows
 from eval_protocol.dataset_logger._sql import Connection as Connection
 from eval_protocol.dataset_logger.queries._checks import check_fields as check_fields, known_fields as known_fields
+from eval_protocol.dataset_logger.queries._curves import conduct_by_step as conduct_by_step
 from eval_protocol.dataset_logger.queries._filters import Selection as Selection
 from eval_protocol.dataset_logger.queries._groups import (
     count_questions as count_questions,
@@ -46,9 +47,11 @@ from eval_protocol.dataset_logger.queries._runs import (
     find_run as find_run,
     page_of_runs as page_of_runs,
     progress as progress,
+    validation_of as validation_of,
 )
 from eval_protocol.dataset_logger.queries._shapes import (
     Breakdown as Breakdown,
+    Conduct as Conduct,
     EvalName as EvalName,
     Group as Group,
     GroupPage as GroupPage,

@@ -16,6 +16,8 @@ from eval_protocol.exceptions import InvalidArgumentError
 from eval_protocol.stats import deviation, mean_of
 
 _AVERAGED = ("score", "turns", "total_tokens", "duration")
+_REPLACED = """SELECT json_extract(d.data, '$.execution_metadata.training.replaced')
+    FROM rollouts r CROSS JOIN rollout_data d ON d.id = r.id WHERE rollout_id = ?"""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -49,15 +51,23 @@ def groups_by_row_id(db: Connection, run: str, row_ids: Sequence[str]) -> list[G
 
 
 def scores_by_row_id(db: Connection, run: str) -> dict[str, Sequence[float]]:
-    query = """SELECT row_id, json_group_array(score) FROM rollouts
-        WHERE experiment_id = ? AND score NOT NULL AND row_id NOT NULL GROUP BY row_id ORDER BY min(id)"""
-    return {row_id: parse_scores(scores) for row_id, scores in db.execute(query, (run,))}
+    """Grouped here, since SQLite would sort the ids as text, and then sort again."""
+    query = """SELECT row_id, score FROM rollouts
+        WHERE experiment_id = ? AND score NOT NULL AND row_id NOT NULL ORDER BY id"""
+    firsts: dict[str, Sequence[float]] = {}
+    repeated: dict[str, list[float]] = {}
+    for row_id, score in db.execute(query, (run,)):
+        if row_id in firsts:
+            repeated.setdefault(row_id, [*firsts[row_id]]).append(score)
+        else:
+            firsts[row_id] = (score,)  # A list for every question would keep the garbage collector busy.
+    return firsts | repeated
 
 
 def unscored_row_ids(db: Connection, run: str) -> set[str]:
     """The questions with a rollout that ended without a score."""
     query = """SELECT row_id FROM rollouts
-        WHERE experiment_id = ? AND outcome != 'scored' AND outcome != 'running' AND row_id NOT NULL"""
+        WHERE experiment_id = ? AND score IS NULL AND outcome != 'running' AND row_id NOT NULL"""
     return {row_id for (row_id,) in db.execute(query, (run,))}
 
 
@@ -133,4 +143,7 @@ def page_of_step(db: Connection, run: str, step: int, offset: int, limit: int) -
     where = "experiment_id = ? AND step = ?"
     query = f"SELECT group_id FROM rollouts WHERE {where} GROUP BY 1 ORDER BY min(id) LIMIT ? OFFSET ?"
     page = [group for (group,) in db.execute(query, (run, step, limit + 1, offset))]
-    return GroupPage(groups=_groups_of(db, "group_id", page[:limit], where, run, step), more=len(page) > limit)
+    groups = _groups_of(db, "group_id", page[:limit], where, run, step)
+    for group in groups:
+        group.replaced = group.flat and bool(db.value(_REPLACED, group.rows[0].rollout_id))
+    return GroupPage(groups=groups, more=len(page) > limit)

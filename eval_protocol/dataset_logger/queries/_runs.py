@@ -43,6 +43,11 @@ def find_run(reader: Reader, ref: str) -> Experiment:
     return exact[0] if exact else reader.store.find_experiment(ref)
 
 
+def validation_of(db: Connection, run: Experiment) -> list[Experiment]:
+    clause = "WHERE name = ? AND kind = 'training' AND json_extract(data, '$.fingerprint._validates') = ?"
+    return _records(db, clause, run.name, run.experiment_id)
+
+
 def eval_names(db: Connection) -> list[EvalName]:
     query = "SELECT name, count(*) FROM experiments GROUP BY name ORDER BY max(created_at) DESC"
     return [EvalName(name=name, runs=runs) for name, runs in db.execute(query)]

@@ -83,6 +83,8 @@ class Group(Model):
     mean: float | None
     flat: bool
     """Its rollouts have ended, and no two of their scores differ."""
+    replaced: bool = False
+    """Dynamic sampling trained on another group in its place."""
     rows: list[RowSummary]
 
 
@@ -115,6 +117,18 @@ class Step(Model):
     rollouts: int
     unscored: int
     truncated: int
+
+
+class Conduct(Model):
+    """Means over a step's rollouts that have ended, replaced ones included."""
+
+    step: int
+    parts: dict[str, float]
+    """Each metric, over the scored rollouts that have it."""
+    turns: float | None = None
+    invalid_actions: float | None = None
+    tool_errors: float | None = None
+    replaced_groups: int
 
 
 class Cell(Model):

@@ -22,6 +22,7 @@ _ROOM_FOR_NOTES = 1_000
 # No one transcript may crowd out the rest.
 _LARGEST_SHARE = 0.1
 _MISSES_BEFORE_FULL = 20
+# The script comes before the transcripts, which are most of the file, so that the figures need not wait for them.
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="UTF-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src '{script_hash}'; \
@@ -31,9 +32,9 @@ style-src '{style_hash}'; font-src data:; img-src data:; base-uri 'none'; form-a
 <style>{style}</style></head>
 <body><div id="root"></div><noscript>This report needs JavaScript.</noscript>
 <script type="application/json" id="report">{head}</script>
+<script type="module" async>{script}</script>
 <script type="application/json" id="transcripts">[{transcripts}]</script>
-<template id="licenses">{licenses}</template>
-<script type="module">{script}</script></body></html>
+<template id="licenses">{licenses}</template></body></html>
 """
 
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from eval_protocol._secrets import REDACTED, is_secret_name, keys_in_environment, scrub, without_keys
+from eval_protocol._secrets import REDACTED, is_secret_name, keys_in_environment, scrubber, without_keys
 
 _SHORTEST_KEY = 8
 _OF_A_ROW = ("messages", "tools", "evaluation_result", "execution_metadata")
@@ -37,6 +37,7 @@ class Redactor:
     def __init__(self) -> None:
         self.count = 0
         self._keys = sorted((key for key in keys_in_environment() if len(key) >= _SHORTEST_KEY), key=len, reverse=True)
+        self._scrub = scrubber()
         # Prompts and the names of fields come again and again.
         self._clean = functools.lru_cache(maxsize=1024)(self._without_secrets)
 
@@ -61,4 +62,4 @@ class Redactor:
     def _without_secrets(self, text: str) -> str:
         for key in self._keys:
             text = text.replace(key, REDACTED)
-        return without_keys(scrub(text))
+        return without_keys(self._scrub(text))

@@ -10,7 +10,16 @@ from playwright.sync_api import expect
 from eval_protocol.cli import main
 from eval_protocol.models import Message
 from tests.server.browser.test_views import HOSTILE, button, lines, panel, transcript
-from tests.server.support import Viewer, add_priced_run, add_run, finish_run, make_row, start_run
+from tests.server.support import (
+    Viewer,
+    add_priced_run,
+    add_run,
+    add_steered_run,
+    finish_run,
+    make_row,
+    start_run,
+    write,
+)
 from tests.server.test_what_happened import RULES, with_calls
 
 pytestmark = pytest.mark.real
@@ -119,6 +128,48 @@ def test_calls_words_and_exact_text(page, store):
     button(page, "Plain").click()
     expect(page.locator("pre")).to_have_text('{"907":"3x4 ->","15":1}')
     expect(page.locator("pre")).to_have_css("font-feature-settings", '"calt" 0, "liga" 0')
+
+
+def test_training_draws_its_curves_and_keeps_to_the_steps_that_it_has(page, store):
+    run = add_steered_run(store)
+    calls = [{"new_prompt_ids": [5], "completion_ids": [7, 8]}, {"new_prompt_ids": [6], "completion_ids": [9]}]
+    training = {"step": 3, "group_id": "g3", "tokens_in_loss": 3}
+    write(store, make_row(run, 3, training=training, tokens=calls))
+    page.goto("/runs/run?step=999")
+    expect(page.get_by_text("This run has no step 999")).to_be_visible()
+    button(page, "Go to its latest").click()
+    for title in ("Reward by step", "Groups with no variance", "Parts of the reward", "Mistakes of a rollout"):
+        expect(panel(page, title).locator(".recharts-line")).to_have_count(2)
+    page.get_by_role("slider").click(position={"x": 2, "y": 8})
+    expect(lines(page).first).to_contain_text("Replaced, not trained on")
+    page.keyboard.press("]")
+    expect(page.get_by_role("heading", name="Step 2")).to_be_visible()
+    page.get_by_role("link", name="Open validation").click()
+    expect(page.get_by_role("link", name="Validation of run")).to_be_visible()
+    expect(lines(page)).to_have_text([re.compile("Question 2")])
+    expect(page.get_by_text("No variance")).to_have_count(0)
+    page.goto("/rows/run-3-0?view=tokens")
+    expect(page.locator(".facts div", has_text=re.compile("Samples|In the loss"))).to_have_text(
+        ["Samples2", "In the loss3"]
+    )
+
+
+def test_a_stopped_run_counts_what_never_began_and_a_chart_tells_its_bars_apart(page, store):
+    run = start_run(store, "stopped", name="test_other", total=10, status="aborted")
+    write(store, make_row(run, 0), make_row(run, 1, "HTTP 500"))
+    page.goto("/runs/stopped")
+    expect(panel(page, "Scored")).to_contain_text("Never began8")
+    expect(page.get_by_text("so far")).to_have_count(0)
+
+    for number, score in enumerate([0, "HTTP 500", *[1] * 10]):
+        add_run(store, f"run{number}", [score], model=f"openai/model-{number}")
+    page.goto("/pivot?rows=name&then_by=none&columns=model")
+    bars = page.locator(".recharts-bar-rectangle path")
+    # The score of 0 has a sliver, and the run with no score has no bar.
+    expect(bars).to_have_count(12)
+    drawn = bars.evaluate_all("bars => bars.map(bar => [getComputedStyle(bar).fill, bar.getBBox().height])")
+    assert len({colour for colour, _ in drawn}) == 12
+    assert 0 < min(height for _, height in drawn) < 5
 
 
 def test_next_goes_on_when_the_open_row_is_far_out_of_view(page, store):

@@ -164,6 +164,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/runs/{run}/conduct": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Conduct
+         * @description A training run's parts of the reward, turns and mistakes, step by step.
+         */
+        get: operations["list_conduct_api_runs__run__conduct_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/runs/{run}/validation": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Validation
+         * @description The run that holds a training run's validation rollouts, if it has one.
+         */
+        get: operations["get_validation_api_runs__run__validation_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/runs/{run}/steps/{step}": {
         parameters: {
             query?: never;
@@ -795,6 +835,26 @@ export interface components {
             /** Warnings */
             warnings: string[];
         };
+        /**
+         * Conduct
+         * @description Means over a step's rollouts that have ended, replaced ones included.
+         */
+        Conduct: {
+            /** Step */
+            step: number;
+            /** Parts */
+            parts: {
+                [key: string]: number;
+            };
+            /** Turns */
+            turns?: number | null;
+            /** Invalid Actions */
+            invalid_actions?: number | null;
+            /** Tool Errors */
+            tool_errors?: number | null;
+            /** Replaced Groups */
+            replaced_groups: number;
+        };
         /** Confusion */
         Confusion: {
             /** True Passes */
@@ -1123,6 +1183,11 @@ export interface components {
             mean: number | null;
             /** Flat */
             flat: boolean;
+            /**
+             * Replaced
+             * @default false
+             */
+            replaced: boolean;
             /** Rows */
             rows: components["schemas"]["RowSummary"][];
         };
@@ -1664,6 +1729,8 @@ export interface components {
             samples: components["schemas"]["Token"][][];
             /** In Loss */
             in_loss?: number | null;
+            /** Masked */
+            masked?: string | null;
             /** Note */
             note?: string | null;
         };
@@ -1691,6 +1758,15 @@ export interface components {
             advantage?: number | null;
             /** Tokens In Loss */
             tokens_in_loss?: number | null;
+            /**
+             * Replaced
+             * @default false
+             */
+            replaced: boolean;
+            /** Invalid Actions */
+            invalid_actions?: number | null;
+            /** Tool Errors */
+            tool_errors?: number | null;
         };
         /** Usage */
         Usage: {
@@ -1971,6 +2047,70 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Step"][];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_conduct_api_runs__run__conduct_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An id, a unique prefix, or `latest`. */
+                run: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Conduct"][];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_validation_api_runs__run__validation_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An id, a unique prefix, or `latest`. */
+                run: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RunPage"];
                 };
             };
             /** @description Validation Error */

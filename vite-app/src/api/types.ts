@@ -8,6 +8,7 @@ export type Breakdown = Schemas["Breakdown"];
 export type Call = Partial<Schemas["CallDelta"]> & Pick<Schemas["CallDelta"], "reply">;
 export type Cell = Schemas["Cell"];
 export type Comparison = Schemas["Comparison"];
+export type Conduct = Schemas["Conduct"];
 export type Count = Schemas["Count"];
 export type EvalName = Schemas["EvalName"];
 export type Experiment = Schemas["Experiment"] & { experiment_id: string; created_at: string };

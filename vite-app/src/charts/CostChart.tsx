@@ -2,7 +2,7 @@ import { CartesianGrid, ErrorBar, Scatter, ScatterChart, Tooltip, XAxis, YAxis }
 import type { Standing } from "../api/types";
 import { score } from "../lib/format";
 import { expenseOf, fixed, interval } from "../lib/standings";
-import { AXIS, arms, GRID, SIZE, VALUE_AXIS, valueDomain } from "./axes";
+import { AXIS, arms, GRID, SIZE, VALUE_AXIS } from "./axes";
 
 interface Props {
   height: number;
@@ -27,7 +27,6 @@ function Details({ point, unit }: { point: (Standing & { expense: number }) | un
 
 export default function CostChart({ standings, colourOf }: Props) {
   const { of, unit } = expenseOf(standings);
-  const domain = valueDomain(standings.flatMap((standing) => [standing.score, standing.ci_low, standing.ci_high]));
   return (
     <ScatterChart {...SIZE}>
       <CartesianGrid {...GRID} />
@@ -41,7 +40,8 @@ export default function CostChart({ standings, colourOf }: Props) {
         tickFormatter={(value: number) => score(value)}
         label={{ value: unit, position: "insideBottom", fill: "var(--muted)" }}
       />
-      <YAxis {...VALUE_AXIS} type="number" dataKey="score" domain={domain} />
+      {/* From 0 to 1, close scores would hide each other. The intervals keep a small gap from looking large. */}
+      <YAxis {...VALUE_AXIS} type="number" dataKey="score" domain={["auto", "auto"]} />
       <Tooltip
         cursor={false}
         isAnimationActive={false}

@@ -9,7 +9,7 @@ const LONGEST_NAME = 44;
 
 /** Past the theme's own colours, each new hue falls in the widest gap. */
 export const seriesColour = (index: number) =>
-  index < COLOURS ? `var(--series-${index})` : `oklch(${index % 2 ? 0.52 : 0.76} 0.15 ${(index * GOLDEN_ANGLE) % 360})`;
+  index < COLOURS ? `var(--series-${index})` : `oklch(${index % 2 ? 0.58 : 0.76} 0.15 ${(index * GOLDEN_ANGLE) % 360})`;
 
 export function Legend({ names }: { names: string[] }) {
   return (

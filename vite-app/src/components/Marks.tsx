@@ -88,3 +88,9 @@ export function Meter({ run, progress }: { run: Experiment; progress: Progress }
     </span>
   );
 }
+
+export const Replaced = () => (
+  <span className="badge muted" title="It had no variance, so dynamic sampling trained on another group in its place.">
+    Replaced, not trained on
+  </span>
+);

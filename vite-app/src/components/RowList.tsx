@@ -25,7 +25,7 @@ interface Props {
 }
 
 const asGroup = (item: Group | RowSummary): Group =>
-  "rows" in item ? item : { mean: item.score, flat: false, rows: [item] };
+  "rows" in item ? item : { mean: item.score, flat: false, replaced: false, rows: [item] };
 
 function RowDrawer({ id, onMove }: { id: string; onMove: (by: 1 | -1) => void }) {
   const [{ view }, update] = useUrlState();

@@ -7,7 +7,7 @@ import { gistOf } from "../lib/labels";
 import { commonest } from "../lib/lines";
 import { runUrl } from "../lib/url";
 import type { Column } from "./Grid";
-import { Pips, Result, ScoreBadge } from "./Marks";
+import { Pips, Replaced, Result, ScoreBadge } from "./Marks";
 
 export interface Line {
   group: Group;
@@ -114,6 +114,7 @@ function Reason({ group, row, fold }: Line) {
 const FULL_BAR = 2.5;
 
 function Advantage({ group, row, fold }: Line) {
+  if (fold && group.replaced) return <Replaced />;
   if (fold) return group.flat && <span className="badge warn">No variance</span>;
   if (row.advantage === null) return <span className="faint">{MISSING}</span>;
   return (
@@ -146,10 +147,19 @@ const rowId: Column<Line> = {
 };
 const run: Column<Line> = {
   title: "Run",
-  width: "minmax(140px, 1.5fr)",
+  width: "minmax(200px, 2.6fr)",
   cell: ({ row }) => (
-    <Link href={runUrl(row.experiment_id)} className="link" title={row.experiment_id}>
-      {row.name} <span className="faint">{row.model && shortModel(row.model)}</span>
+    <Link
+      href={runUrl(row.experiment_id)}
+      className="link inline"
+      title={[row.name, row.model, row.experiment_id].filter(Boolean).join("\n")}
+    >
+      <span className="clip" style={{ flex: "0 1 auto" }}>
+        {row.name}
+      </span>{" "}
+      <span className="clip faint" style={{ flex: "0 1 auto" }}>
+        {row.model && shortModel(row.model)}
+      </span>
     </Link>
   ),
 };
@@ -177,7 +187,7 @@ const reason: Column<Line> = {
   width: "minmax(100px, 1.8fr)",
   cell: (line) => !line.fold?.open && Reason(line),
 };
-const advantage: Column<Line> = { title: "Advantage", width: "160px", sort: "advantage", cell: Advantage };
+const advantage: Column<Line> = { title: "Advantage", width: "176px", sort: "advantage", cell: Advantage };
 const turns = measure("Turns", "turns", (value) => score(Math.round(value * 10) / 10));
 const tokens = measure("Tokens", "total_tokens", (value) => count(Math.round(value)));
 const time = measure("Time", "duration", duration);
@@ -188,6 +198,7 @@ export const COLUMNS = {
   questions: [index, result(150), rowId, unsorted(question), unsorted(answer), expected, reason, turns, tokens, time],
   everyRun: [run, result(96), question, answer, expected, reason, tokens, time],
   trainingRows: [step, result(96), advantage, question, answer, expected, reason, turns, tokens],
+  validationGroups: [result(170), question, answer, expected, reason, turns, tokens].map(unsorted),
   trainingGroups: [
     { ...result(170), title: "Reward" },
     advantage,

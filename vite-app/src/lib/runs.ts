@@ -20,6 +20,9 @@ export function caseOf({ fingerprint: marks = {} }: Experiment): string {
   return parts.filter((part) => part && part !== "{}").join(" · ");
 }
 
+/** The id of the training run whose validation rollouts this run holds. */
+export const validates = (run: Experiment) => run.fingerprint?._validates;
+
 export const modelOf = (run: Experiment) => run.fingerprint?._label ?? shortModel(run.model);
 
 export const describeRun = (run: Experiment) => [modelOf(run), caseOf(run)].filter(Boolean).join(" · ");

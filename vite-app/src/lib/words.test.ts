@@ -12,6 +12,12 @@ test("a late change in a long text is all that is marked", () => {
   expect(stretches.slice(2, 4).map(({ text }) => text)).toEqual(["French", "German"]);
 });
 
+test("what is skipped is whole words", () => {
+  const numbers = "1945000 ".repeat(60);
+  const stretches = changedWords(`a, ${numbers}. a`, `b, ${numbers}. b`);
+  expect(stretches.find(({ kind }) => kind === "skipped")?.text).toMatch(/^ ?(1945000 ?)+$/);
+});
+
 test("both texts can be read back from their difference", () =>
   fc.assert(
     fc.property(TEXTS, TEXTS, (a, b) => {

@@ -9,6 +9,16 @@ const WORD = /[\u0e00-\u0eff\u3040-\u9fff]|[\p{L}\p{N}\p{M}_]+|\s+|./gsu;
 const CONTEXT = 80;
 const MOST_EDITS = 1500;
 
+/** The length of the first few words. Half a number would read as another number. */
+function context(words: string[]): number {
+  let length = 0;
+  for (const word of words) {
+    if (length >= CONTEXT) break;
+    length += word.length;
+  }
+  return length;
+}
+
 /** Two texts as one, in which the words that differ are marked. A long stretch that both have is skipped. */
 export function changedWords(before: string, after: string): Stretch[] {
   const parts = diffArrays(before.match(WORD) ?? [], after.match(WORD) ?? [], { maxEditLength: MOST_EDITS }) ?? [
@@ -30,7 +40,8 @@ export function changedWords(before: string, after: string): Stretch[] {
     if (part.added || inside) added += text;
     if (part.removed || part.added || inside) return;
     endChange();
-    const [from, to] = [first ? 0 : CONTEXT, last ? text.length : text.length - CONTEXT];
+    const from = first ? 0 : context(part.value);
+    const to = text.length - (last ? 0 : context(part.value.toReversed()));
     if (to - from < CONTEXT) stretches.push({ kind: "same", text });
     else {
       stretches.push(

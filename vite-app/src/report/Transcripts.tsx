@@ -1,5 +1,5 @@
 import { SearchX } from "lucide-react";
-import { useMemo } from "react";
+import { use, useMemo } from "react";
 import { useListed } from "../api/paged";
 import type { RowSummary } from "../api/types";
 import { SearchBox, Segments } from "../components/Controls";
@@ -11,7 +11,7 @@ import { Empty } from "../components/States";
 import { plural } from "../lib/format";
 import { toldApart } from "../lib/labels";
 import { type Params, useUrlState } from "../lib/url";
-import { matcher, report, transcripts } from "./data";
+import { matcher, report, transcripts, wholeFile } from "./data";
 
 const RUNS = report.runs;
 const SHORT_NAMES = toldApart(
@@ -32,6 +32,7 @@ const SHOWN: [value: string, label: string, holds: (row: RowSummary) => boolean]
 ];
 
 export function Transcripts() {
+  use(wholeFile);
   const [{ q = "", show = "", run = "" }, update] = useUrlState();
   const found = useMemo(
     () =>

@@ -13,9 +13,14 @@ interface Report {
 
 export const report: Report = read("report");
 
+/** The page starts while the rest of the file is still being read. */
+export const wholeFile = new Promise<unknown>((done) =>
+  document.readyState === "loading" ? addEventListener("DOMContentLoaded", done) : done(null),
+);
+
 let details: RowDetail[] | undefined;
 
-/** They are most of the file, and the first screen needs none of them. */
+/** They are most of the file, and the first screen needs none of them. Wait for `wholeFile`. */
 export function transcripts(): RowDetail[] {
   details ??= read("transcripts") as RowDetail[];
   return details;

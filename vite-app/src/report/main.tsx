@@ -1,11 +1,13 @@
 /** The page of `ep report`: the viewer's components, on data that is in the file. */
 import { QueryClientProvider } from "@tanstack/react-query";
 import { SunMoon } from "lucide-react";
+import { Suspense } from "react";
 import { createRoot } from "react-dom/client";
 import { ApiError, answerWith, queryClient } from "../api/client";
 import { IconButton, Segments } from "../components/Controls";
 import { CLOSED } from "../components/Filters";
 import { StandingsView } from "../components/Standings";
+import { Loading } from "../components/States";
 import { moment } from "../lib/format";
 import { applyTheme, toggleTheme } from "../lib/theme";
 import { useUrlState } from "../lib/url";
@@ -31,7 +33,13 @@ function Report() {
         <IconButton icon={SunMoon} label="Switch between light and dark" onClick={toggleTheme} />
       </header>
       <main className="page">
-        {tab ? <Transcripts /> : <StandingsView found={report.standings} />}
+        {tab ? (
+          <Suspense fallback={<Loading />}>
+            <Transcripts />
+          </Suspense>
+        ) : (
+          <StandingsView found={report.standings} />
+        )}
         <p className="muted">{report.notes.join(" ")}</p>
       </main>
     </>

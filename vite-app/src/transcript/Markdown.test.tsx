@@ -52,8 +52,9 @@ test("Rendered keeps every digit and comparison, in order, and adds no dollar", 
   const dollars = (text: string) => text.split("$").length;
   fc.assert(
     fc.property(TEXTS, (text) => {
-      expect(signs(visible(text))).toBe(signs(text));
-      expect(dollars(visible(text))).toBeLessThanOrEqual(dollars(text));
+      const shown = visible(text);
+      expect(signs(shown)).toBe(signs(text));
+      expect(dollars(shown)).toBeLessThanOrEqual(dollars(text));
     }),
     { ...SEEDED, numRuns: 1000 },
   );

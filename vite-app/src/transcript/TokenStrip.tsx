@@ -15,10 +15,9 @@ function describe({ id, sampled, logprob }: Token): string {
 interface SampleProps {
   tokens: Token[];
   label: string | undefined;
-  inLoss: number | null | undefined;
 }
 
-const Sample = memo(function Sample({ tokens, label, inLoss }: SampleProps) {
+const Sample = memo(function Sample({ tokens, label }: SampleProps) {
   const sampled = tokens.filter((token) => token.sampled);
   const logprobs = sampled.flatMap((token) => (token.logprob === null ? [] : [Number(token.logprob)]));
   return (
@@ -28,7 +27,6 @@ const Sample = memo(function Sample({ tokens, label, inLoss }: SampleProps) {
           ["Sample", label],
           ["Tokens", count(tokens.length)],
           ["Sampled", count(sampled.length)],
-          ["In the loss", inLoss != null && count(inLoss)],
           ["Mean logprob", logprobs.length > 0 && mean(logprobs.reduce((a, b) => a + b) / logprobs.length)],
         ]}
       />
@@ -53,15 +51,17 @@ export function TokenStrip({ id }: { id: string }) {
   const query = useApi<Tokens>([`row:${id}`], `tokens/${encodeURIComponent(id)}`);
   return (
     <Loaded query={query}>
-      {({ samples, note, in_loss: inLoss }) => (
+      {({ samples, note, masked, in_loss: inLoss }) => (
         <>
           {note && <Notice>{note}</Notice>}
-          {inLoss === 0 && samples.length > 0 && (
-            <Notice>
-              None of these tokens was trained on. The trainer masks a rollout with no score, and with
-              mask_truncated_completions one that was cut off.
-            </Notice>
-          )}
+          {masked && <Notice>None of its tokens was trained on. {masked}</Notice>}
+          <Facts
+            facts={[
+              ["Samples", samples.length > 1 && count(samples.length)],
+              ["Sampled in all", samples.length > 1 && count(samples.flat().filter((token) => token.sampled).length)],
+              ["In the loss", inLoss != null && count(inLoss)],
+            ]}
+          />
           {samples.length > 0 && (
             <div className="inline wrap muted">
               <span className="tokens">
@@ -75,7 +75,6 @@ export function TokenStrip({ id }: { id: string }) {
             <Sample
               key={index}
               tokens={tokens}
-              inLoss={inLoss}
               label={samples.length > 1 ? `${index + 1} of ${samples.length}` : undefined}
             />
           ))}

@@ -1,7 +1,7 @@
 import { Fragment, type ReactNode } from "react";
 import type { RowDetail, RowSummary } from "../api/types";
 import { Facts } from "../components/Controls";
-import { Result, ScoreBadge } from "../components/Marks";
+import { Replaced, Result, ScoreBadge } from "../components/Marks";
 import { count, dollars, duration, score, signed } from "../lib/format";
 
 interface Props {
@@ -73,6 +73,7 @@ export function Verdict({ detail, onSibling }: Props) {
         <dd className="wrap">
           <Siblings detail={detail} onSibling={onSibling} />
           {summary.truncated && <span className="badge warn">Truncated by {detail.limit}</span>}
+          {row.execution_metadata?.training?.replaced && <Replaced />}
           <Facts
             facts={[
               ["Advantage", summary.advantage !== null && signed(summary.advantage)],

@@ -14,7 +14,7 @@ import { Dataset } from "../labels/Dataset";
 import { Queue } from "../labels/Queue";
 import { addFilters, selectionOf } from "../lib/filters";
 import { duration, moment } from "../lib/format";
-import { caseOf, settingsOf } from "../lib/runs";
+import { caseOf, settingsOf, validates } from "../lib/runs";
 import { runUrl, useUrlState, withParams } from "../lib/url";
 import { Training } from "./Training";
 
@@ -37,6 +37,7 @@ function Heading({ run }: { run: Experiment }) {
     { field: "experiment_id", operator: "==", value: run.experiment_id },
   ]);
   const training = run.kind === "training";
+  const trained = validates(run);
   return (
     <header className="page-head">
       <div className="grow">
@@ -73,6 +74,11 @@ function Heading({ run }: { run: Experiment }) {
             <Hash />
             {run.experiment_id}
           </span>
+          {trained && (
+            <Link href={runUrl(trained)} className="link">
+              Validation of {trained}
+            </Link>
+          )}
           {run.rescored_from && (
             <Link href={runUrl(run.rescored_from)} className="link">
               Scored again from {run.rescored_from}

@@ -12,7 +12,7 @@ import { Title } from "../components/Shell";
 import { Empty, Failure, Loaded, Loading } from "../components/States";
 import { count, dollars, domainOf, duration, MISSING, mean, moment, plural, range } from "../lib/format";
 import { useKeys } from "../lib/keys";
-import { caseOf, modelOf, settingsOf, trendOf, unscored } from "../lib/runs";
+import { caseOf, modelOf, settingsOf, trendOf, unscored, validates } from "../lib/runs";
 import { chooseUrl, compareUrl, runUrl, useUrlState, withParams } from "../lib/url";
 
 const Choice = createContext({ chosen: [] as Experiment[], toggle: (_: Experiment) => {} });
@@ -114,7 +114,7 @@ const COLUMNS: Column<Experiment>[] = [
         <Link href={runUrl(run.experiment_id)}>
           <strong>{run.name}</strong>
         </Link>,
-        `${run.kind === "training" ? "Training · " : ""}${run.experiment_id}`,
+        `${validates(run) ? "Validation · " : run.kind === "training" ? "Training · " : ""}${run.experiment_id}`,
         run.description,
       ),
   },

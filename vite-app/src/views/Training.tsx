@@ -2,32 +2,32 @@ import { ChevronLeft, ChevronRight, Inbox } from "lucide-react";
 import { useEffect } from "react";
 import { runPath, useApi } from "../api/client";
 import { usePaged } from "../api/paged";
-import type { Experiment, Group, Step } from "../api/types";
-import { StepChart } from "../charts/series";
-import { Facts, IconButton, Panel } from "../components/Controls";
+import type { Conduct, Experiment, Group, Step } from "../api/types";
+import { Facts, IconButton } from "../components/Controls";
 import { COLUMNS } from "../components/columns";
 import { CLOSED } from "../components/Filters";
 import { RowList } from "../components/RowList";
-import { Empty, Loaded } from "../components/States";
+import { Empty, Loaded, Notice } from "../components/States";
 import { count, mean } from "../lib/format";
 import { useKeys } from "../lib/keys";
+import { validates } from "../lib/runs";
 import { toIndex, useUrlState } from "../lib/url";
+import { Curves } from "./Curves";
 
-const CHART_HEIGHT = 170;
-
-function Groups({ id, step }: { id: string; step: Step }) {
-  const path = runPath(id, `/steps/${step.step}`);
+function Groups({ run, step }: { run: Experiment; step: Step }) {
+  const id = run.experiment_id;
   const list = usePaged<Group>(
-    { topics: [`run:${id}`], path, params: {}, items: "groups" },
+    { topics: [`run:${id}`], path: runPath(id, `/steps/${step.step}`), params: {}, items: "groups" },
     step.groups,
     toIndex(useUrlState()[0].at),
   );
-  return (
-    <RowList list={list} columns={COLUMNS.trainingGroups} unfold empty={<Empty icon={Inbox} title="No rollouts" />} />
-  );
+  const columns = validates(run) ? COLUMNS.validationGroups : COLUMNS.trainingGroups;
+  return <RowList list={list} columns={columns} unfold empty={<Empty icon={Inbox} title="No rollouts" />} />;
 }
 
-function Steps({ id, steps }: { id: string; steps: Step[] }) {
+function Steps({ run, steps }: { run: Experiment; steps: Step[] }) {
+  const id = run.experiment_id;
+  const conduct = useApi<Conduct[]>([`run:${id}`], runPath(id, "/conduct"));
   const [url, update] = useUrlState();
   // With no step in the address the view follows the latest, except while a transcript is being read.
   const asked = steps.findIndex((step) => step.step === toIndex(url.step));
@@ -55,17 +55,11 @@ function Steps({ id, steps }: { id: string; steps: Step[] }) {
       </Empty>
     );
   }
-  const chart = { height: CHART_HEIGHT, steps, chosen: step.step, onPick: choose };
+  const replaced = conduct.data?.find((one) => one.step === step.step)?.replaced_groups;
   return (
     <>
-      <div className="panels">
-        <Panel title="Reward by step" size="wide" aside={<span className="legend">mean and 95% interval</span>}>
-          <StepChart {...chart} measure="reward" />
-        </Panel>
-        <Panel title="Groups with no variance" aside={<span className="legend">these teach nothing</span>}>
-          <StepChart {...chart} measure="flat" />
-        </Panel>
-      </div>
+      <Curves run={run} steps={steps} conduct={conduct.data ?? []} chosen={step.step} onPick={choose} />
+      {conduct.error && <Notice failure>Parts, turns and mistakes are not drawn. {conduct.error.message}</Notice>}
       <section className="card fill">
         <div className="toolbar stepper">
           <IconButton icon={ChevronLeft} label="Previous step ([)" disabled={index === 0} onClick={move(-1)} />
@@ -90,20 +84,22 @@ function Steps({ id, steps }: { id: string; steps: Step[] }) {
           <Facts
             facts={[
               ["Reward", mean(step.mean)],
-              ["No variance", `${count(step.flat_groups)} of ${count(step.groups)} groups`],
+              ["No variance", !validates(run) && `${count(step.flat_groups)} of ${count(step.groups)} groups`],
+              ["Replaced", replaced !== 0 && replaced !== undefined && count(replaced)],
               ["Rollouts", count(step.rollouts)],
               ["Unscored", count(step.unscored)],
               ["Truncated", count(step.truncated)],
             ]}
           />
         </div>
-        <Groups id={id} step={step} />
+        <Groups run={run} step={step} />
       </section>
     </>
   );
 }
 
-export function Training({ run: { experiment_id: id } }: { run: Experiment }) {
+export function Training({ run }: { run: Experiment }) {
+  const id = run.experiment_id;
   const query = useApi<Step[]>([`run:${id}`], runPath(id, "/steps"));
-  return <Loaded query={query}>{(steps) => <Steps id={id} steps={steps} />}</Loaded>;
+  return <Loaded query={query}>{(steps) => <Steps run={run} steps={steps} />}</Loaded>;
 }
