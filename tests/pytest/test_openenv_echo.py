@@ -13,11 +13,8 @@ from eval_protocol import OpenEnvRolloutProcessor, evaluation_test, run_evaluati
 from tests.support.openenv_server import UNTRACED, serve_command
 from tests.support.side_envs import ROOT, side_python
 
-GENERATIONS = [
-    "openenv",
-    pytest.param("openenv-core-0.3", marks=pytest.mark.real),
-    pytest.param("openenv-core-0.1", marks=pytest.mark.real),
-]
+pytestmark = pytest.mark.real
+GENERATIONS = ["openenv", "openenv-core-0.3", "openenv-core-0.1"]
 
 
 @evaluation_test(
