@@ -60,7 +60,7 @@ def through_pytest(build, played, request):
 
 def through_a_trainer(build, played, request):
     setup = prepare_training(build(played.stage), max_unscored=0.9)
-    setup._run._seed_is_checked = True  # Its replays would be counted as attempts at a row.
+    setup._run.evals[0]._seed_is_checked = True  # Its replays would be counted as attempts at a row.
 
     def rollout_func(prompts, trainer):
         batch = setup.rollout_func(prompts, trainer)
