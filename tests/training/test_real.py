@@ -15,6 +15,7 @@ from peft import LoraConfig
 
 from eval_protocol.dataset_logger import logger_for
 from eval_protocol.pytest.integrations.openenv_trl_vllm import create_openenv_vllm_rollout_func
+from tests.support.guides import commands
 from tests.support.loopback import loopback_only
 from tests.support.served import SMOL
 from tests.support.side_envs import ROOT, side_python
@@ -61,7 +62,9 @@ def test_the_tiny_model_learns_on_the_oldest_trl(tmp_path):
 def test_rewards_and_tokens_are_right_on_the_oldest_trl():
     """There, TRL counts a missing reward as 0."""
     files = [f"tests/training/test_{name}.py" for name in ("rewards", "tokens", "ep_train", "samples")]
-    run([side_python("trl-oldest"), "-m", "pytest", "-q", "-x", "-k", "not same_prompts and not shows_a_gain", *files])
+    # Its advantages differ from the plain computation's by a missing reward, and it lacks a setting and the SDK.
+    left_out = "not (same_prompts or shows_a_gain or plain_computation or changes1 or openai_sdk)"
+    run([side_python("trl-oldest"), "-m", "pytest", "-q", "-x", "-k", left_out, *files])
 
 
 def test_two_processes_train_on_episodes_of_unequal_length(tmp_path):
@@ -130,13 +133,12 @@ def test_a_real_vllm_server_samples_from_each_steps_adapter(vllm_server, colour_
 
 
 def test_the_example_is_probed_and_trained(tmp_path):
-    """The page's commands, on fewer rows and steps."""
-    target, few = "examples/train/test_trips.py", OFFLINE | {"EP_MAX_DATASET_ROWS": "12"}
+    """The guide's commands, on fewer rows and steps."""
     snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns=["*/*"])
-    few |= {"HF_HOME": HF_HOME, "HOME": str(tmp_path)}
-    assert "0." in run(loopback_only([EP, "probe", target]), **few | {"EP_MAX_DATASET_ROWS": "3"})
-    settings = ["--set", "@examples/train/grpo.json", "--lora", "@examples/train/lora.json"]
-    command = [EP, "train", target, "--model", SMOL, *settings, "--steps=2", "--holdout=4", "--output", tmp_path]
-    report = json.loads(run(loopback_only([*command, "--json"]), **few))
+    init, probe, train = commands("train-on-an-eval.md")[:3]
+    script = f"cd {tmp_path} && {init} && {probe} --max-rows 2 && {train} --steps 2 --holdout 4 --json > report.json"
+    scratch = {"HF_HOME": HF_HOME, "HOME": str(tmp_path), "PATH": f"{Path(EP).parent}:{os.environ['PATH']}"}
+    assert "Mean reward" in run(loopback_only(["bash", "-c", script]), **OFFLINE | scratch, EP_MAX_DATASET_ROWS="12")
+    report = json.loads((tmp_path / "report.json").read_text())
     assert (report["steps"], report["after"]["summary"]["scored"]) == (2, 4)
     assert 0 < fmean(point["reward"] for point in report["curve"]) < 1

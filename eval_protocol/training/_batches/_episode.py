@@ -4,7 +4,7 @@ starts one: a sub-agent's, or the first after a history was compacted."""
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from eval_protocol.exceptions import ConfigurationError
@@ -108,8 +108,8 @@ class Episode:
         else:
             appends = self._splitting == "where_needed" and parent is not None and parent.rendered.begins(text)
         if parent and appends:
-            ids, images = self._appended(chat, messages, tools, at, parent)
-            images = images and replace(images, urls=urls, text=text)
+            ids, marks = self._appended(chat, messages, tools, at, parent)
+            images = Images(urls, text, marks) if urls else None
         else:
             ids, images = self.reader.encode(text, urls) if urls else (chat.encode(text), None)
         if self._splitting == "never" and not parent and images and images.marks:
@@ -155,8 +155,8 @@ class Episode:
 
     def _appended(
         self, chat: Chat, messages: Sequence[Message], tools: Tools | None, at: int, parent: Spoken
-    ) -> tuple[list[int], Images | None]:
-        """What was sampled is kept, and only the new messages are encoded."""
+    ) -> tuple[list[int], dict[str, list[int]]]:
+        """What was sampled is kept, and only the new messages are encoded. With the marks of its images."""
         kept, images = parent.strand.ids[: parent.end], parent.strand.images
         tail, urls = chat.text_after_reply(messages, at, tools), urls_in(messages[at + 1 :])
         ids, new = self.reader.encode(tail, urls) if urls else (chat.encode(tail), None)
@@ -164,7 +164,7 @@ class Episode:
         marks = images.marks_for(len(kept)) if images else {}
         if new:
             marks = {name: marks.get(name, [0] * len(kept)) + more[skip:] for name, more in new.marks.items()}
-        return kept + ids[skip:], Images([], "", marks) if urls_in(messages) else None
+        return kept + ids[skip:], marks
 
     def _check_one_sample(
         self, chat: Chat, text: str, urls: list[str], tools: Tools | None, parent: Spoken | None
