@@ -3,9 +3,9 @@
 import itertools
 import random
 
-from eval_protocol._results._tally import Tally
 from eval_protocol.dataset_logger import SqliteEvaluationRowStore
 from eval_protocol.models import EvaluateResult, EvaluationRow, Experiment, Message, Status, TrainingMetadata, Usage
+from tests.server.support import finish_run
 
 # Word n has weight 1/n, as in real text: `w1` is in nearly every row, and `w19000` in a few hundred.
 WORDS = [f"w{rank}" for rank in range(1, 20_001)]
@@ -45,12 +45,7 @@ def new_run(key, name, model="openai/model-0", **fields):
 
 def write_run(store, run, rows):
     store.log_experiment(run)
-    tally = Tally()
-    for row in rows:
-        store.log(row)
-        tally.add(row)
-    run.status, run.summary, run.total = "finished", tally.summary(num_runs=run.num_runs), tally.outcomes.total()
-    store.log_experiment(run)
+    finish_run(store, run, rows)
 
 
 def build(path):

@@ -41,7 +41,7 @@ export default function CostChart({ standings, colourOf }: Props) {
         label={{ value: unit, position: "insideBottom", fill: "var(--muted)" }}
       />
       {/* From 0 to 1, close scores would hide each other. The intervals keep a small gap from looking large. */}
-      <YAxis {...VALUE_AXIS} type="number" dataKey="score" domain={["auto", "auto"]} />
+      <YAxis {...VALUE_AXIS} type="number" dataKey="score" domain={["auto", "auto"]} niceTicks="snap125" />
       <Tooltip
         cursor={false}
         isAnimationActive={false}
