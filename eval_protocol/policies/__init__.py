@@ -45,6 +45,7 @@ if TYPE_CHECKING:
         refuse_other_parts as refuse_other_parts,
         release_latest_model as release_latest_model,
         sampled_turn as sampled_turn,
+        without_weights_bar as without_weights_bar,
     )
     from eval_protocol.policies._params import clean_params as clean_params
     from eval_protocol.policies._providers import ADDRESS_VARIABLES as ADDRESS_VARIABLES, PROVIDERS as PROVIDERS

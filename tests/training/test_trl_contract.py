@@ -99,6 +99,11 @@ def test_weights_are_synced_before_the_rollout_function_gets_raw_prompts(trl):
     )
 
 
+def test_validation_can_sync_the_weights_and_add_to_the_log_as_trl_does(trl):
+    trl.lines(GRPO, "GRPOTrainer._generate", "self._last_loaded_step = self.state.global_step")
+    trl.lines(GRPO, "GRPOTrainer.log", "self._metrics[mode].items()")
+
+
 def test_the_rollout_function_returns_ids_logprobs_and_a_mask(trl):
     trl.lines(
         GRPO,

@@ -6,6 +6,7 @@ from eval_protocol._lazy import export_lazily
 
 if TYPE_CHECKING:
     from eval_protocol.policies._local.engine import placement_note, release_latest_model
+    from eval_protocol.policies._local.loading import without_weights_bar
     from eval_protocol.policies._local.memory import is_out_of_memory
     from eval_protocol.policies._local.policy import LocalPolicy
     from eval_protocol.policies._local.sampler import Sampler
@@ -35,6 +36,7 @@ __all__ = [
     "refuse_other_parts",
     "release_latest_model",
     "sampled_turn",
+    "without_weights_bar",
 ]
 
 export_lazily(__name__)

@@ -26,7 +26,7 @@ class Loaded(NamedTuple):
 
 def load(source: ModelSource) -> Loaded:
     try:
-        with _without_weights_bar():
+        with without_weights_bar():
             return _load(source)
     except ConfigurationError:
         raise
@@ -35,7 +35,7 @@ def load(source: ModelSource) -> Loaded:
 
 
 @contextmanager
-def _without_weights_bar() -> Iterator[None]:
+def without_weights_bar() -> Iterator[None]:
     """It would show under every failed test. The Hub's download bars are its own, and stay."""
     set_hook = getattr(transformers.utils.logging, "set_tqdm_hook", lambda _: None)  # Early 5.x releases lack it.
     previous = set_hook(lambda make_bar, arguments, options: make_bar(*arguments, **options | {"disable": True}))

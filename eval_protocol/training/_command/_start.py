@@ -40,13 +40,16 @@ class Start:
         """It writes to no terminal, since `ep train` says how it goes."""
         from transformers import PrinterCallback, set_seed
 
+        from eval_protocol.policies import without_weights_bar
+
         set_seed(args.seed)  # Older versions of TRL draw the adapter's first weights before they set it.
         try:
-            if self.lora is None:
-                trainer = kind(**self._loaded(args), **arguments)
-            else:
-                # PEFT writes what "all-linear" stands for into the config that it is given.
-                trainer = kind(self.name, args=args, peft_config=copy.deepcopy(self.lora), **arguments)
+            with without_weights_bar():
+                if self.lora is None:
+                    trainer = kind(**self._loaded(args), **arguments)
+                else:
+                    # PEFT writes what "all-linear" stands for into the config that it is given.
+                    trainer = kind(self.name, args=args, peft_config=copy.deepcopy(self.lora), **arguments)
         except (ValueError, ImportError, OSError, RuntimeError) as error:
             if is_out_of_memory(error):
                 raise
