@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from tests.support.openenv_server import serve
@@ -15,6 +17,14 @@ def quiet_and_on_one_thread(monkeypatch):
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """Each trainer asks for a full collection, which takes half a second with torch and transformers loaded."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
