@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from eval_protocol._dialects import reading_reply as reading_reply, wire_message as wire_message
     from eval_protocol.policies._chat_policy import read_turn as read_turn
     from eval_protocol.policies._defaults import with_defaults as with_defaults
+    from eval_protocol.policies._errors import error_for_status as error_for_status
     from eval_protocol.policies._http import Endpoint as Endpoint
     from eval_protocol.policies._local import (
         ChatTemplate as ChatTemplate,

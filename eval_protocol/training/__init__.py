@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from eval_protocol._lazy import export_lazily
 from eval_protocol.training._trl import (
     TrainingSetup,
+    async_rollout_loop,
     create_openenv_rollout_func as create_openenv_rollout_func,
     create_openenv_vllm_rollout_func as create_openenv_vllm_rollout_func,
     prepare_training,
@@ -20,6 +21,6 @@ if TYPE_CHECKING:
     from eval_protocol.training._rows import Candidate, Progress, sft_dataset
     from eval_protocol.training._trl import EpisodeGRPOTrainer
 
-__all__ = ["Candidate", "EpisodeGRPOTrainer", "Progress", "TrainingSetup", "prepare_training", "sft_dataset"]
+__all__ = ["Candidate", "EpisodeGRPOTrainer", "Progress", "TrainingSetup", "async_rollout_loop", "prepare_training", "sft_dataset"]
 
 export_lazily(__name__)

@@ -62,9 +62,12 @@ class ModelServer:
             return reply
         return web.json_response(completion(reply) if isinstance(reply, str) else reply)
 
+    def _add_routes(self, router):
+        router.add_post("/v1/{path:chat/completions|responses|messages}", self._handle)
+
     async def _start(self):
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/{path:chat/completions|responses|messages}", self._handle)
+        self._add_routes(app.router)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from eval_protocol._lazy import export_lazily
 
 if TYPE_CHECKING:
+    from eval_protocol.training._trl._asynchronous import async_rollout_loop
     from eval_protocol.training._trl._episode_trainer import EpisodeGRPOTrainer
     from eval_protocol.training._trl._eval_in_training import check_trainable
     from eval_protocol.training._trl._openenv import create_openenv_rollout_func, create_openenv_vllm_rollout_func
@@ -27,6 +28,7 @@ __all__ = [
     "TrainingSetup",
     "check_importance_correction",
     "check_trainable",
+    "async_rollout_loop",
     "choose_case",
     "choose_cases",
     "create_openenv_rollout_func",
