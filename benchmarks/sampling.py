@@ -1,181 +1,270 @@
-"""Sampling in process, side by side with `model.generate` and plain TRL, on a GPU if there is one.
+"""Sampling in process, side by side with `model.generate`, plain TRL and the first release.
 
     python -m benchmarks.sampling [throughput] [turns] [grpo] [memory]
 
-On a GPU the model has Qwen2.5-1.5B's shape and random weights, so no network is needed. On a CPU it is SmolLM2-135M,
-or with --tiny a small random one. `turns` has no rival here: run this file on another commit to compare.
+On a CPU the model is SmolLM2-135M. On a GPU it has Qwen2.5-1.5B's shape and random weights, and nothing is downloaded.
+`--rehearse` takes the GPU's steps with a tiny model on a CPU, to show that they run; its figures mean nothing.
+The exit status is 1 when a target is missed.
 """
 
 import argparse
 import contextlib
+import copy
+import dataclasses
+import importlib
 import os
 import random
+import sys
 import tempfile
 import time
+from pathlib import Path
+from unittest import mock
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", TRL_EXPERIMENTAL_SILENCE="1", USE_HUB_KERNELS="NO")
 
 import torch
 import transformers
 
-from eval_protocol.policies._local.sampler import Sampler
-from eval_protocol.policies._local.settings import SampleRequest, SamplingSettings
+from benchmarks.against_commit import RELEASED, export
+from eval_protocol import EvaluationRow, Message, evaluation_test
+from eval_protocol.policies import Sampler, SampleRequest, SamplingSettings
 from tests.support.tiny_model import tiny_tokenizer
 
-GPU = torch.cuda.is_available()
-# On one thread, CPU time is the same on a busy machine.
-clock = time.process_time if not GPU and torch.get_num_threads() == 1 else time.perf_counter
-QWEN = {"hidden_size": 1536, "intermediate_size": 8960, "num_hidden_layers": 28, "num_attention_heads": 12}
-TINY = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-TEXT = "Write a long story about a lighthouse keeper who finds {} letters in a bottle, and what happens to each. " * 3
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEXT = "Write a long story about a lighthouse keeper who finds {0} letters in a bottle, and what happens to each. " * 4
+PROMPT_TOKENS, LONG_PROMPT_TOKENS = 89, 4000
 
 
-def load(tiny):
-    if not (GPU or tiny):
-        name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-        return model.eval(), transformers.AutoTokenizer.from_pretrained(name)
-    shape = (TINY | {"vocab_size": 1024}) if tiny else (QWEN | {"vocab_size": 151936})
-    config = transformers.Qwen2Config(**shape, num_key_value_heads=2, eos_token_id=2, pad_token_id=0)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16" if GPU else "float32")
-    return model.to("cuda" if GPU else "cpu").eval(), tiny_tokenizer()
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    device: str
+    dtype: str
+    shape: dict | None
+    """Of a random Qwen2. None is SmolLM2."""
+    parts: tuple[str, ...]
+    speed_ups: dict[int, float]
+    """The target against `generate`, for each number of prompts at once."""
+    top_p: float
+    new_tokens: int
+    repeats: int
+    episodes: tuple[int, ...]
+    episode_tokens: int
+    share_of_trl: float
 
 
-def seconds(work):
-    """Reading the results has waited for the GPU."""
-    started = clock()
-    work()
-    return clock() - started
+CPU = Plan(
+    device="cpu",
+    dtype="float32",
+    shape=None,
+    parts=("throughput", "turns", "grpo", "memory"),
+    speed_ups={64: 1},
+    top_p=0.9,
+    new_tokens=32,
+    repeats=1,
+    episodes=(16,),
+    episode_tokens=16,
+    share_of_trl=1,
+)
+SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
+GPU = Plan(
+    device="cuda",
+    dtype="bfloat16",
+    shape=dict(zip(SIZES, (1536, 8960, 28, 12, 151936), strict=True)),
+    parts=("throughput", "grpo", "memory"),
+    speed_ups={32: 4, 64: 4, 256: 1.5, 512: 1.5},
+    top_p=1,
+    new_tokens=256,
+    repeats=2,
+    episodes=(16, 128),
+    episode_tokens=128,
+    share_of_trl=0.5,
+)
+REHEARSAL = dataclasses.replace(
+    GPU, device="cpu", shape=dict(zip(SIZES, (16, 32, 1, 4, 1024), strict=True)), new_tokens=4, episode_tokens=4
+)
 
 
-def endless(model, tokenizer, **options):
-    sampler = Sampler(model, tokenizer, **options)
+def load(plan):
+    if plan.shape is None:
+        model = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=plan.dtype)
+        return model.eval(), transformers.AutoTokenizer.from_pretrained(SMOL)
+    ids = {"bos_token_id": None, "eos_token_id": 2, "pad_token_id": 0}
+    config = transformers.Qwen2Config(**plan.shape, **ids, num_key_value_heads=2, tie_word_embeddings=True)
+    with torch.device(plan.device):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=plan.dtype)
+    return model.eval(), tiny_tokenizer(size=config.vocab_size)
+
+
+def seconds(work, *arguments):
+    """The work ends by reading its results, which waits for a GPU."""
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def endless(model, tokenizer, kind=Sampler):
+    sampler = kind(model, tokenizer)
     sampler.end_ids = []
     return sampler
 
 
 def prompts(tokenizer, count):
-    return [tokenizer.encode(TEXT.format(*[number] * 3))[:89] for number in range(count)]
+    """They differ from the first token, so that none is read for another."""
+    return [tokenizer.encode(f"{number}. {TEXT.format(number)}")[:PROMPT_TOKENS] for number in range(count)]
 
 
-def throughput(model, tokenizer):
-    new, top_p = (256, 1.0) if GPU else (32, 0.9)
-    for count in (32, 64, 256, 512) if GPU else (64,):
-        asked = prompts(tokenizer, count)
-        requests = [SampleRequest(ids, SamplingSettings(max_tokens=new, top_p=top_p)) for ids in asked]
-        padded = tokenizer.pad({"input_ids": asked}, padding_side="left", return_tensors="pt").to(model.device)
-        options = {"do_sample": True, "top_p": top_p, "top_k": 0, "max_new_tokens": new, "min_new_tokens": new}
-        ours = min(seconds(lambda r=requests: endless(model, tokenizer).sample(r)) for _ in range(2))
-        theirs = min(seconds(lambda p=padded, o=options: model.generate(**p, **o).tolist()) for _ in range(2))
-        target = 1 if not GPU else 4 if count <= 64 else 1.5
-        print(f"{count} at once: {count * new / ours:,.0f} tokens a second, and generate {count * new / theirs:,.0f}")
-        yield f"{count} at once, times generate's speed", theirs / ours, theirs / ours >= target
+def throughput(plan, model, tokenizer):
+    def ours(asked, new):
+        settings = SamplingSettings(max_tokens=new, top_p=plan.top_p)
+        replies = endless(model, tokenizer).sample(SampleRequest(ids, settings) for ids in asked)
+        assert [len(reply.ids) for reply in replies] == [new] * len(asked)
+
+    def theirs(asked, new):
+        ids = torch.tensor(asked, device=model.device)
+        options = {"do_sample": True, "temperature": 1.0, "top_p": plan.top_p, "top_k": 0, "eos_token_id": None}
+        replies = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=new, **options).tolist()
+        assert [len(reply) for reply in replies] == [PROMPT_TOKENS + new] * len(asked)
+
+    for warm_up in (ours, theirs):
+        warm_up(prompts(tokenizer, 2), 2)
+    for count, target in plan.speed_ups.items():
+        asked, new = prompts(tokenizer, count), plan.new_tokens
+        pairs = [(seconds(ours, asked, new), seconds(theirs, asked, new)) for _ in range(plan.repeats)]
+        own, other = (count * new / min(times) for times in zip(*pairs, strict=True))
+        yield f"{count} at once, tokens a second", own, "generate", other, "at least", target
 
 
-def turns(model, tokenizer):
-    sampler, chance = endless(model, tokenizer), random.Random(0)
-    histories = [list(ids) for ids in prompts(tokenizer, 2) for _ in range(8)]
+def take_out_our_modules():
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "eval_protocol"}
 
-    def play():
+
+def released_sampler(folder):
+    """The first release's classes, imported beside today's so that both sample from one model."""
+    source = export(RELEASED, folder / "released")
+    today = take_out_our_modules()
+    with mock.patch.object(sys, "path", [str(source), *sys.path]):
+        sampler = importlib.import_module("eval_protocol.policies._local.sampler")
+    settings = take_out_our_modules()["eval_protocol.policies._local.settings"]
+    sys.modules.update(today)
+    assert Path(sampler.__file__).is_relative_to(source)
+    return sampler.Sampler, settings.SampleRequest, settings.SamplingSettings
+
+
+def turns(plan, model, tokenizer):
+    """A group of eight, as in training: a turn is 8 sampled tokens, and 24 from the environment."""
+
+    def play(sampler_kind, request_kind, settings_kind):
+        sampler, chance = endless(model, tokenizer, sampler_kind), random.Random(0)
+        histories = [list(ids) for ids in prompts(tokenizer, 1) for _ in range(8)]
         with getattr(sampler, "same_weights", contextlib.nullcontext)():
             for _ in range(8):
-                replies = sampler.sample(
-                    [SampleRequest(list(ids), SamplingSettings(max_tokens=8)) for ids in histories]
-                )
+                replies = sampler.sample([request_kind(list(ids), settings_kind(max_tokens=8)) for ids in histories])
                 for ids, reply in zip(histories, replies, strict=True):
                     ids += reply.ids + [chance.randrange(10, 250) for _ in range(24)]
 
-    yield "16 episodes of eight turns, seconds", seconds(play), True
+    with tempfile.TemporaryDirectory() as folder:
+        released = released_sampler(Path(folder))
+        own, other = seconds(play, Sampler, SampleRequest, SamplingSettings), seconds(play, *released)
+    yield "8 episodes of eight turns, seconds", own, RELEASED, other, "at most", 0.5
 
 
-def grpo(model, tokenizer):
+def grpo(plan, model, tokenizer):
+    """LoRA on every linear layer. The first of three steps warms up."""
     import peft
     import trl
 
-    from eval_protocol import EvaluationRow, Message, evaluation_test
-    from eval_protocol.training import prepare_training
+    from eval_protocol.training import EpisodeGRPOTrainer, prepare_training
 
-    rows = [EvaluationRow(messages=[Message(role="user", content=TEXT.format(n, n, n)[:90])]) for n in range(64)]
+    rows = [EvaluationRow(messages=[Message(role="user", content=TEXT.format(n)[:70])]) for n in range(64)]
 
     @evaluation_test(input_rows=[rows])
     def length(row):
         return len(row.get_answer())
 
-    def step_seconds(episodes, **arguments):
-        ends = []
+    def lengths(completions, **_):
+        return [len(completion[-1]["content"]) for completion in completions]
+
+    def step_seconds(kind, episodes, **arguments):
+        ends, sampling = [], []
 
         class Clock(transformers.TrainerCallback):
             def on_step_end(self, *args, **kwargs):
-                ends.append(clock())
+                next(trainer.model.parameters()).sum().item()  # Waits for a GPU.
+                ends.append(time.perf_counter())
 
         sizes = {"per_device_train_batch_size": 16, "gradient_accumulation_steps": episodes // 16, "num_generations": 8}
-        quiet = {"report_to": [], "disable_tqdm": True, "save_strategy": "no", "use_cpu": not GPU, "bf16": GPU}
-        config = trl.GRPOConfig(folder, max_steps=3, max_completion_length=128 if GPU else 32, **sizes, **quiet)
+        quiet = {"report_to": [], "disable_tqdm": True, "save_strategy": "no", "logging_steps": 3}
+        where = {"use_cpu": plan.device == "cpu", "bf16": plan.dtype == "bfloat16"}
+        config = trl.GRPOConfig(folder, max_steps=3, max_completion_length=plan.episode_tokens, **sizes | quiet | where)
         lora = peft.LoraConfig(target_modules="all-linear")
-        trainer = trl.GRPOTrainer(model, args=config, processing_class=tokenizer, peft_config=lora, **arguments)
+        trainer = kind(copy.deepcopy(model), args=config, processing_class=tokenizer, peft_config=lora, **arguments)
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.add_callback(Clock())
+        generate = trainer._generate
+
+        def timed_generate(*args, **kwargs):
+            started = time.perf_counter()
+            generated = generate(*args, **kwargs)
+            sampling.append(time.perf_counter() - started)
+            return generated
+
+        trainer._generate = timed_generate
         trainer.train()
-        trainer.model.unload()
-        vars(model).pop("peft_config", None)
-        return (ends[-1] - ends[0]) / (len(ends) - 1)
+        # Replies that end early would make a step cheaper, so both sides must have sampled about as much.
+        tokens = trainer.state.log_history[0]["completions/mean_length"]
+        steps = " and ".join(f"{ends[n] - ends[n - 1]:.1f} s ({sampling[n]:.1f} sampling)" for n in (1, 2))
+        print(f"  {kind.__name__}: {tokens:.1f} tokens an episode, steps of {steps}")
+        return (ends[2] - ends[0]) / 2
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["EP_DB_PATH"] = f"{folder}/rollouts.db"
-        for episodes in (16, 128) if GPU else (16,):
+        for episodes in plan.episodes:
             setup = prepare_training(length)
-            ours = step_seconds(episodes, **setup.trainer_kwargs)
-            theirs = step_seconds(episodes, train_dataset=setup.dataset, reward_funcs=lengths)
-            print(f"A step of {episodes} episodes: {ours:.1f} s, and plain TRL {theirs:.1f} s")
-            yield (
-                f"a step of {episodes}, share of plain TRL's time",
-                ours / theirs,
-                ours / theirs <= (0.5 if GPU else 1),
-            )
+            own = step_seconds(EpisodeGRPOTrainer, episodes, **setup.trainer_kwargs)
+            other = step_seconds(trl.GRPOTrainer, episodes, train_dataset=setup.dataset, reward_funcs=lengths)
+            yield f"A GRPO step of {episodes}, seconds", own, "plain TRL", other, "at most", plan.share_of_trl
 
 
-def lengths(completions, **_):
-    return [len(completion[-1]["content"]) for completion in completions]
-
-
-def memory(model, tokenizer):
-    """The peak of live tensors, by torch's profiler, which works on any device."""
+def memory(plan, model, tokenizer):
+    """The peak of live tensors beyond the weights, by torch's profiler, which works on any device."""
     short, config = prompts(tokenizer, 31), model.config
     features = config.num_key_value_heads * config.hidden_size // config.num_attention_heads
-    own_cache = 4000 * 2 * config.num_hidden_layers * features * model.dtype.itemsize
+    own_cache = LONG_PROMPT_TOKENS * 2 * config.num_hidden_layers * features * model.dtype.itemsize
 
     def peak(asked):
-        with torch.profiler.profile(profile_memory=True) as profile:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
             endless(model, tokenizer).sample([SampleRequest(ids, SamplingSettings(max_tokens=4)) for ids in asked])
-        events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
         level = highest = 0
-        for event in sorted(events, key=lambda event: event.start_ns()):
-            highest = max(highest, level := level + event.nbytes())
+        for event in sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns()):
+            if event.name() == "[memory]" and event.device_type().name.lower() == model.device.type:
+                highest = max(highest, level := level + event.nbytes())
+        assert highest, f"The profiler saw no memory on {model.device}."
         return highest
 
-    alone, mixed = peak(short), peak([*short[:15], [7] * 4000, *short[15:]])
-    print(f"31 short prompts: {alone / 2**20:,.0f} MiB. With one of 4,000 tokens: {mixed / 2**20:,.0f} MiB")
-    yield (
-        "beyond the long prompt's cache, times the short ones' memory",
-        (ratio := (mixed - own_cache) / alone),
-        ratio <= 2,
-    )
+    alone, mixed = peak(short), peak([*short[:15], [7] * LONG_PROMPT_TOKENS, *short[15:]]) - own_cache
+    yield "31 short prompts and a long one, MiB beyond its cache", mixed / 2**20, "without", alone / 2**20, "at most", 2
 
 
 def main():
-    parts = {part.__name__: part for part in (throughput, turns, memory, grpo)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parts = {part.__name__: part for part in (throughput, turns, grpo, memory)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
-    parser.add_argument("--tiny", action="store_true")
-    arguments = parser.parse_args()
-    model, tokenizer = load(arguments.tiny)
+    parser.add_argument("--rehearse", action="store_true")
+    given = parser.parse_args()
+    if unknown := [name for name in given.parts if name not in parts]:
+        parser.error(f"There is no part {unknown[0]!r}; use {', '.join(parts)}.")
+    plan = REHEARSAL if given.rehearse else GPU if torch.cuda.is_available() else CPU
+    transformers.logging.disable_progress_bar()
+    model, tokenizer = load(plan)
     print(f"On {model.device} in {model.dtype}, {torch.get_num_threads()} threads, load {os.getloadavg()[0]:.1f}")
     missed = False
-    for name in arguments.parts or parts:
-        for what, figure, met in parts[name](model, tokenizer):
-            print(f"{what}: {figure:.2f}{'' if met else '  MISSED'}")
+    for name in given.parts or plan.parts:
+        for what, own, rival, other, bound, target in parts[name](plan, model, tokenizer):
+            met = own / other >= target if bound == "at least" else own / other <= target
+            verdict = f"{own / other:.2f} times, target {bound} {target:g}{'' if met else '  MISSED'}"
+            print(f"{what}: {own:,.1f}; {rival} {other:,.1f}. {verdict}", flush=True)
             missed |= not met
-    return missed
+    return missed and not given.rehearse
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
-"""The sampler against the plain definition: one full pass of the model over each prompt and its reply."""
+"""The sampler against the plain definition: one full pass of the model over each prompt and its reply.
+
+These tests and test_scheduling.py need no network. They run on an accelerator if there is one, or on TEST_DEVICE.
+"""
 
 import collections
 import copy
 import math
+import os
 
 import pytest
 import torch
@@ -16,6 +20,7 @@ from tests.actions.formats import FORMATS
 from tests.policies.short_formats import SHORT_FORMATS
 from tests.support.tiny_model import tiny_tokenizer
 
+DEVICE = os.environ.get("TEST_DEVICE") or torch.accelerator.current_accelerator(check_available=True) or "cpu"
 TOKENIZER = tiny_tokenizer()
 PROMPT = [5, 6, 7]
 SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
@@ -35,7 +40,7 @@ def build(architecture):
     config = transformers.AutoConfig.for_model(
         architecture, initializer_range=0.3, **shared, **ids, **ARCHITECTURES[architecture]
     )
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
+    return transformers.AutoModelForCausalLM.from_config(config).to(DEVICE).eval()
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +59,8 @@ def request(prompt=PROMPT, constraint=None, **settings):
 
 def full_pass(model, prompt, ids, temperature=1.0):
     with torch.no_grad():
-        return (model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 :] / temperature).log_softmax(-1)
+        logits = model(torch.tensor([prompt + ids], device=DEVICE)).logits[0, len(prompt) - 1 :]
+    return (logits.float() / temperature).log_softmax(-1).cpu()
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -78,7 +84,7 @@ def test_a_model_that_numbers_image_tokens_in_its_own_way():
     vision = {"depth": 1, "embed_dim": 32, "hidden_size": 32, "num_heads": 2, "patch_size": 2}
     torch.manual_seed(0)
     config = transformers.Qwen2VLConfig(text_config=text, vision_config=vision, image_token_id=260)
-    model, prompt = transformers.Qwen2VLForConditionalGeneration(config).eval(), [5, *[260] * 16, 7]
+    model, prompt = transformers.Qwen2VLForConditionalGeneration(config).to(DEVICE).eval(), [5, *[260] * 16, 7]
     image = {
         "pixel_values": torch.randn(64, 24),
         "image_grid_thw": torch.tensor([[1, 8, 8]]),
@@ -88,6 +94,7 @@ def test_a_model_that_numbers_image_tokens_in_its_own_way():
     requests = [SampleRequest(prompt, settings, None, image), SampleRequest(PROMPT, settings)]
     for asked, sampled in zip(requests, Sampler(model, TOKENIZER).sample(requests), strict=True):
         inputs = {"input_ids": torch.tensor([asked.prompt_ids]), **(asked.image_inputs or {})}
+        inputs = {name: value.to(DEVICE) for name, value in inputs.items()}
         expected = model.generate(**inputs, do_sample=False, max_new_tokens=8, eos_token_id=TOKENIZER.eos_token_id)
         assert asked.prompt_ids + sampled.ids == expected[0].tolist()
 
@@ -106,8 +113,55 @@ def test_a_short_request_does_not_wait_for_a_long_one(sampler):
 
 @pytest.mark.parametrize("settings", [{}, {"repetition_penalty": 5.0}])
 def test_greedy_sampling_equals_the_librarys_own(model, sampler, settings):
-    expected = model.generate(torch.tensor([PROMPT]), do_sample=False, max_new_tokens=40, **settings)[0, 3:].tolist()
-    assert sampler.sample([request(temperature=0, max_tokens=40, **settings)])[0].ids == expected
+    prompts = [PROMPT, list(range(30, 50))]
+    together = sampler.sample([request(prompt, temperature=0, max_tokens=40, **settings) for prompt in prompts])
+    for prompt, sampled in zip(prompts, together, strict=True):
+        expected = model.generate(torch.tensor([prompt], device=DEVICE), do_sample=False, max_new_tokens=40, **settings)
+        assert prompt + sampled.ids == expected[0].tolist()
+
+
+@pytest.mark.parametrize(("dtype", "on_average", "at_worst"), [("float32", 1e-4, 1e-3), ("bfloat16", 0.03, 0.15)])
+def test_logprobs_hold_their_bounds_after_each_update_of_an_adapter(dtype, on_average, at_worst):
+    import peft
+
+    lora = peft.LoraConfig(target_modules="all-linear")
+    model = peft.get_peft_model(build("llama").to(getattr(torch, dtype)), lora)
+    optimizer, sampler = torch.optim.AdamW(model.parameters(), lr=0.03), Sampler(model, TOKENIZER)
+
+    def gaps(turns):
+        pairs = [(full_pass(model, prompt, s.ids)[range(len(s.ids)), s.ids], s.logprobs) for prompt, s in turns]
+        return torch.cat([(fresh - torch.tensor(given)).abs() for fresh, given in pairs])
+
+    for _ in range(2):
+        prompts, turns = [list(range(10, 20 + n // 2)) for n in range(4)], []
+        with sampler.same_weights():
+            for _ in range(2):
+                replies = sampler.sample([request(prompt, max_tokens=6, seed=n) for n, prompt in enumerate(prompts)])
+                turns += zip(prompts, replies, strict=True)
+                prompts = [[*prompt, *reply.ids, 5] for prompt, reply in turns[-4:]]
+        assert (gaps(turns).mean() < on_average, gaps(turns).max() < at_worst) == (True, True)
+        ids = torch.tensor(prompts[:1], device=DEVICE)
+        model(ids, labels=ids).loss.backward()
+        optimizer.step()
+        assert gaps(turns).mean() > 2 * at_worst
+
+
+def test_every_tensor_is_made_on_the_models_device(sampler):
+    """With another default device, even a machine without an accelerator shows one that is not."""
+    bent = {"repetition_penalty": 2, "presence_penalty": 1, "logit_bias": {9: 1}, "top_logprobs": 2}
+    cut = {"top_k": 5, "top_p": 0.9, "min_p": 0.01}
+    asked = [request(max_tokens=3, seed=0, **settings) for settings in (bent, cut, {"temperature": 0})]
+    asked.append(request([9, 9], Constraint(regex="ab"), seed=0))
+    expected = [sampled.ids for sampled in sampler.sample(asked)]
+    with torch.device("meta"), sampler.same_weights():
+        assert [[sampled.ids for sampled in sampler.sample(asked)] for _ in range(2)] == [expected] * 2
+
+
+def test_cudnn_attention_is_off_only_while_sampling(model, sampler):
+    seen = []
+    with model.register_forward_pre_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled())):
+        sampler.sample([request(max_tokens=2)])
+    assert (set(seen), torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,11 @@ import torch
 import transformers
 
 from eval_protocol.exceptions import ResourceExhaustedError
-from eval_protocol.policies._local import sampler as sampler_module
+from eval_protocol.policies._local import batch, sampler as sampler_module
 from eval_protocol.policies._local.choice import advance
 from eval_protocol.policies._local.sampler import Sampler
 from eval_protocol.policies._local.sequence import Sequence
-from tests.policies.test_sampler import TOKENIZER, build, full_pass, request
-
-DEVICE = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+from tests.policies.test_sampler import DEVICE, TOKENIZER, build, full_pass, request
 
 
 @pytest.fixture
@@ -43,9 +41,10 @@ def alone(model, requests):
 
 
 @pytest.mark.parametrize(("architecture", "seed"), [("llama", 0), ("llama", 1), ("gpt2", 2), ("mistral", 3)])
-def test_episodes_that_come_and_go_have_the_logprobs_of_a_full_pass(architecture, seed):
+def test_episodes_that_come_and_go_have_the_logprobs_of_a_full_pass(architecture, seed, monkeypatch):
+    monkeypatch.setattr(batch, "_TOKENS_PACKED_AT_ONCE", (1024, 50)[seed % 2])
     model, chance = build(architecture), random.Random(seed)
-    sampler = Sampler(build(architecture).to(DEVICE), TOKENIZER, max_batch_size=5)
+    sampler = Sampler(model, TOKENIZER, max_batch_size=5)
     histories, running, done = [[9, 8, 7, 6]], [], 0
     while done < 30:
         if chance.random() < 0.4:
@@ -71,6 +70,25 @@ def test_a_prompt_is_read_once_for_its_repeats_and_a_history_once_for_its_turns(
         first = sampler.sample([request(prompt, max_tokens=3, seed=seed) for seed in range(8)])
         sampler.sample([request([*prompt, *sampled.ids, 5, 6], max_tokens=1) for sampled in first])
     assert passes[1:] == [(1, 40, 40), (8, 1, 41), (8, 1, 42), (8, 3, 45)]
+
+
+def test_histories_that_end_together_are_each_remembered_as_their_own(model, monkeypatch):
+    monkeypatch.setattr(batch, "_TOKENS_PACKED_AT_ONCE", 40)
+    sampler, prompts = Sampler(model, TOKENIZER), [[10 + n] * (8 + n) for n in range(7)]
+    with sampler.same_weights():
+        first = sampler.sample([request(prompt, max_tokens=2, logit_bias={2: -100}) for prompt in prompts])
+        prompts = [[*prompt, *sampled.ids, 5] for prompt, sampled in zip(prompts, first, strict=True)]
+        with passes_of(model) as passes:
+            second = sampler.sample([request(prompt, max_tokens=1) for prompt in prompts])
+    assert passes == [(7, 2, 17)]
+    expected = [float(full_pass(model, p, [])[0, s.ids[0]]) for p, s in zip(prompts, second, strict=True)]
+    assert [sampled.logprobs[0] for sampled in second] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_batch_has_no_small_limit_of_its_own(model):
+    with passes_of(model) as passes:
+        Sampler(model, TOKENIZER).sample([request([5 + n], max_tokens=2, logit_bias={2: -100}) for n in range(200)])
+    assert passes[-1] == (200, 1, 2)
 
 
 def test_nothing_is_remembered_across_a_change_of_weights(model):

@@ -14,13 +14,14 @@ TOOL_TEMPLATE = (
 VISION_TEMPLATE = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
 
 
-def tiny_tokenizer(*, words=(), chat_template=CHAT_TEMPLATE):
-    """One token per byte, so any text can be encoded, and one more for each of `words`."""
+def tiny_tokenizer(*, words=(), chat_template=CHAT_TEMPLATE, size=0):
+    """One token per byte, so any text can be encoded, one more for each of `words`, and fillers up to `size`."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
     special = ["<|pad|>", "<|im_start|>", "<|im_end|>"]
     vocabulary = {token: index for index, token in enumerate(special + sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    vocabulary |= {f"w{index}": index for index in range(len(vocabulary), size - len(words))}
     backend = Tokenizer(models.BPE(vocabulary, merges=[]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     backend.decoder = decoders.ByteLevel()

@@ -7,10 +7,13 @@ from typing import Any
 import torch
 
 from eval_protocol.exceptions import ConfigurationError
-from eval_protocol.policies._local.cache import PlainCache, is_plain, tensors_of
+from eval_protocol.policies._local.cache import PlainCache, is_plain, new_packed, tensors_of, unpacked
 from eval_protocol.policies._local.choice import advance
 from eval_protocol.policies._local.prefixes import Prefix, Prefixes
 from eval_protocol.policies._local.sequence import Sequence
+
+# Each layer is copied once for this many tokens, and not once for each row. More at once would take more memory.
+_TOKENS_PACKED_AT_ONCE = 1024
 
 
 class Network:
@@ -80,12 +83,15 @@ class Batch:
         advance(sequences, logits)
 
     def _recalled(self, prefixes: list[Prefix | None], pads: list[int], known: int) -> Any:
-        tensors = []
-        for index, like in enumerate(tensors_of(self._network.trial_cache)):
-            tensors.append(tensor := like.new_zeros(len(pads), like.shape[1], known, like.shape[3]))
-            for row, (prefix, pad) in enumerate(zip(prefixes, pads, strict=True)):
-                if prefix is not None and pad < known:
-                    tensor[row, :, pad:] = prefix.tensors[index][:, : known - pad]
+        like = tensors_of(self._network.trial_cache)
+        tensors = [one.new_empty(len(pads), one.shape[1], known, one.shape[3]) for one in like]
+        for rows in _in_pieces(list(range(len(pads))), known):
+            packed = new_packed(like, len(rows), known)
+            for place, row in enumerate(rows):
+                if (prefix := prefixes[row]) is not None and pads[row] < known:
+                    packed[place, pads[row] :] = prefix.tensor[: known - pads[row]]
+            for tensor, part in zip(tensors, unpacked(packed, like), strict=True):
+                tensor[rows[0] : rows[-1] + 1].copy_(part)
         return PlainCache(self._network.trial_cache, tensors).for_model
 
     @property
@@ -104,10 +110,13 @@ class Batch:
         advance(self.sequences, logits)
 
     def remember_finished(self, prefixes: Prefixes) -> None:
-        for row, sequence in enumerate(self.sequences):
-            if self._plain and sequence.sampled.finish_reason:
-                read = sequence.context[:-1]
-                prefixes.add(Prefix(read, [tensor[row, :, -len(read) :].clone() for tensor in self._plain.tensors]))
+        if self._plain is None:
+            return
+        finished = [row for row, sequence in enumerate(self.sequences) if sequence.sampled.finish_reason]
+        for rows in _in_pieces(finished, self.width):
+            reads = [self.sequences[row].context[:-1] for row in rows]
+            for read, tensor in zip(reads, self._plain.packed(rows, max(map(len, reads))), strict=True):
+                prefixes.add(Prefix(read, tensor if len(rows) == 1 else tensor[-len(read) :].clone()))
 
     def keep(self, staying: list[int]) -> None:
         """Let all but these rows go."""
@@ -133,3 +142,8 @@ class Batch:
         width = max(self.width, other.width)
         self._mask = torch.cat([torch.nn.functional.pad(b._mask, (width - b.width, 0)) for b in (self, other)])
         self.sequences = self.sequences + other.sequences
+
+
+def _in_pieces(rows: list[int], width: int) -> list[list[int]]:
+    size = max(1, _TOKENS_PACKED_AT_ONCE // width)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

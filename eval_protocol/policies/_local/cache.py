@@ -1,9 +1,11 @@
 """Keys and values that grow, shrink and merge in place. transformers' own are copied whole at every token."""
 
 import copy
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 _FEWEST_SPARE_COLUMNS = 32
@@ -92,6 +94,14 @@ class PlainCache:
     def tensors(self) -> list[Any]:
         return tensors_of(self.for_model)
 
+    def packed(self, rows: list[int], width: int) -> Any:
+        """A copy of the last `width` columns of some rows."""
+        packed = new_packed(tensors := self.tensors, len(rows), width)
+        index = torch.tensor(rows, device=packed.device)
+        for part, tensor in zip(unpacked(packed, tensors), tensors, strict=True):
+            part.copy_(tensor[index.to(tensor.device), :, -width:])
+        return packed
+
     def add_rows(self, other: "PlainCache") -> None:
         for mine, theirs in zip(self.for_model.layers, other.for_model.layers, strict=True):
             mine.windows[0].add_rows(theirs.keys)
@@ -103,6 +113,18 @@ class PlainCache:
             for window in layer.windows:
                 window.shrink(moves, rows, width)
             layer.refresh()
+
+
+def new_packed(like: Sequence[Any], rows: int, width: int) -> Any:
+    """Zeros of the shape [rows, columns, the heads and features of all layers]."""
+    dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in like})
+    return like[0].new_zeros(rows, width, sum(tensor.shape[1] * tensor.shape[3] for tensor in like), dtype=dtype)
+
+
+def unpacked(packed: Any, like: Sequence[Any]) -> list[Any]:
+    """Views of it, in a cache's own shapes."""
+    parts = packed.split([tensor.shape[1] * tensor.shape[3] for tensor in like], dim=2)
+    return [part.unflatten(2, (tensor.shape[1], -1)).transpose(1, 2) for part, tensor in zip(parts, like, strict=True)]
 
 
 def tensors_of(cache: Any) -> list[Any]:

@@ -8,8 +8,8 @@ from typing import Any
 @dataclass(frozen=True, eq=False)
 class Prefix:
     ids: list[int]
-    tensors: list[Any]
-    """Each of the shape [heads, tokens, features]."""
+    tensor: Any
+    """A row for each token, with every layer's keys and values side by side, so that it is copied in one go."""
 
 
 class Prefixes:
@@ -32,7 +32,7 @@ class Prefixes:
     def add(self, prefix: Prefix) -> None:
         at = bisect.bisect(self._in_order, prefix.ids, key=_ids)
         self._in_order.insert(at, prefix)
-        self._sizes[prefix] = size = sum(tensor.nbytes for tensor in prefix.tensors)
+        self._sizes[prefix] = size = prefix.tensor.nbytes
         self._total += size
         if at and _shared((earlier := self._in_order[at - 1]).ids, prefix.ids) == len(earlier.ids):
             self._remove(earlier)
