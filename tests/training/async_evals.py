@@ -76,15 +76,18 @@ def config_for(url, folder, **changes):
 
 
 def first_groups(buffer, count, check_health, seconds=300):
-    """The samples of that many groups. A group's come together, so it is whole once another has begun."""
-    groups, deadline = {}, time.monotonic() + seconds
+    """The samples of that many groups. A group's come together, so it is whole after a pause or another's."""
+    groups, latest, deadline = {}, 0, time.monotonic() + seconds
     while len(groups) <= count:
         assert time.monotonic() < deadline
         try:
             sample = buffer.get(timeout=0.02)
         except queue.Empty:
             check_health()
+            if len(groups) == count and time.monotonic() > latest + 3:
+                break
         else:
+            latest = time.monotonic()
             groups.setdefault(getattr(sample, "group_id", sample), []).append(sample)
     return dict(list(groups.items())[:count])
 

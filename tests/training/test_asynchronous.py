@@ -235,14 +235,14 @@ def test_trls_own_hooks_can_be_overridden(run):
 
 
 @pytest.mark.real
-def test_trls_worker_plays_an_eval_on_real_vllm(vllm_server, tmp_path):
+def test_trls_worker_plays_an_eval_on_real_vllm(vllm_server, model_server, tmp_path):
     import transformers
 
     # The trainer needs a GPU, so its worker is made here with the arguments that it would give.
     assert "loop_cls=self.loop_cls" in inspect.getsource(AsyncGRPOTrainer.__init__)
     PartialState()
-    tokenizer, user = transformers.AutoTokenizer.from_pretrained(SMOL), vllm_server.params(max_tokens=4, temperature=0)
-    loop_cls = async_rollout_loop(evals.agent, rollout_processor=evals.with_a_user(user))
+    tokenizer, model_server.script = transformers.AutoTokenizer.from_pretrained(SMOL), lambda request: "Another."
+    loop_cls = async_rollout_loop(evals.agent, rollout_processor=evals.with_a_user(model_server.params()))
     worker = AsyncRolloutWorker(
         config_for(vllm_server.url.removesuffix("/v1"), tmp_path),
         loop_cls=loop_cls,
