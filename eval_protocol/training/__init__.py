@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from eval_protocol.training._rows import Candidate, Progress, sft_dataset
     from eval_protocol.training._trl import EpisodeGRPOTrainer
 
-__all__ = ["Candidate", "EpisodeGRPOTrainer", "Progress", "TrainingSetup", "async_rollout_loop", "prepare_training", "sft_dataset"]
+__all__ = [
+    "Candidate",
+    "EpisodeGRPOTrainer",
+    "Progress",
+    "TrainingSetup",
+    "async_rollout_loop",
+    "prepare_training",
+    "sft_dataset",
+]
 
 export_lazily(__name__)

@@ -19,12 +19,13 @@ from eval_protocol.policies import SampleRequest, SamplingSettings, error_for_st
 from eval_protocol.training._batches import urls_in
 from eval_protocol.training._trl._asynchronous._policy import NO_IMAGES, ServedModel
 from eval_protocol.training._trl._asynchronous._run import AsyncRun, Episode
-from eval_protocol.training._trl._prompts import EvalPrompts
+from eval_protocol.training._trl._prompts import EvalPrompts, dataset_of
 
 if TYPE_CHECKING:
     from eval_protocol.training._trl._asynchronous._setup import Recipe
 
-_GROUPS_WATCHED = 12
+# Failures are counted over the last three batches of this many groups.
+_GROUPS_IN_A_BATCH = 4
 
 
 @dataclass
@@ -48,7 +49,7 @@ class EvalRolloutLoop(AsyncRolloutLoop):  # type: ignore[misc]
         prompts = EvalPrompts(evaluation, case)
         if with_image := next((row for row in prompts.rows if urls_in(row.messages)), None):
             raise ConfigurationError(NO_IMAGES.format(f"row {with_image.input_metadata.row_id} has"))
-        return prompts.dataset()
+        return dataset_of([(prompts, index) for index in range(len(prompts.rows))])
 
     async def setup(self) -> None:
         """The work is done here and not in `__init__`, whose errors would not reach the trainer."""
@@ -64,7 +65,7 @@ class EvalRolloutLoop(AsyncRolloutLoop):  # type: ignore[misc]
             raise ConfigurationError(f"{error} {again}") from None
         model = ServedModel(case.members[0], self.config, self.model_name, self.tokenizer, await self._context_length())
         # TRL gives up after a pass without a sample, and would blame equal rewards.
-        watched = min(_GROUPS_WATCHED, self._max_dropped_groups or _GROUPS_WATCHED)
+        watched = min(_GROUPS_IN_A_BATCH, self._max_dropped_groups or _GROUPS_IN_A_BATCH)
         self._eval = AsyncRun(evaluation, case, self._recipe, model, self._sample, self.config.num_generations, watched)
         self._was_interrupted = False
         await self._eval.start(self._prompts.rows)

@@ -1,25 +1,22 @@
 """A training run without batches: episodes come one at a time, and go through one pipeline that stays open."""
 
 import asyncio
-import dataclasses
 import warnings
-from collections import Counter, deque
 from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from eval_protocol._engine import Engine, Job, Lane, Pipeline, Scorer, cancel, describe, on_rollout_loop
-from eval_protocol._spec import Case, Evaluation, Settings, code_version, new_experiment
+from eval_protocol._engine import Job, Lane, Pipeline, cancel, describe, on_rollout_loop
+from eval_protocol._spec import Case, Evaluation
 from eval_protocol.environments import SeedWarning
-from eval_protocol.exceptions import ConfigurationError, FailedPreconditionError
-from eval_protocol.models import CompletionParams, EvaluationRow, RemarkTotals, generate_id
-from eval_protocol.policies import Policy, SampleRequest
+from eval_protocol.exceptions import ConfigurationError
+from eval_protocol.models import CompletionParams, EvaluationRow, generate_id
+from eval_protocol.policies import Meter, Policy, SampleRequest
 from eval_protocol.rollouts import check_seed, episode_to_replay
-from eval_protocol.runner import logger_of
 from eval_protocol.training._batches import Journal, Task, not_the_policy
 from eval_protocol.training._trl._asynchronous._policy import AsyncPolicy, Sample, ServedModel, played_records
-from eval_protocol.training._trl._run import _for_whole_batches as for_whole_batches
+from eval_protocol.training._trl._eval_in_training import EvalInTraining
 
 if TYPE_CHECKING:
     from eval_protocol.training._trl._asynchronous._setup import Recipe
@@ -42,7 +39,7 @@ class _Lane(Lane):
         super().__init__(journal.logger, params)
         self._journal = journal
 
-    def count(self, row: EvaluationRow) -> None:
+    def count(self, row: EvaluationRow, stored: str | None) -> None:
         self._journal.add([row])
 
 
@@ -63,11 +60,9 @@ class AsyncRun:
         self._model = model
         self._sample = sample
         self._group_size = group_size
-        self._engine = Engine(for_whole_batches(evaluation), Scorer(evaluation, {**recipe.fixtures, **case.kwargs}), ())
-        own = {"kind": "training", "num_runs": group_size, "total": None, "passed_threshold": None, "fingerprint": {}}
-        experiment = new_experiment(evaluation, dataclasses.replace(case, members=(model.params,)), 0, "", 0)
-        open_logger = partial(logger_of, evaluation, Settings())
-        self._journal = Journal(experiment.model_copy(update=own), open_logger, code_version(evaluation.function))
+        self._in_training = EvalInTraining(evaluation, case, recipe.fixtures, Meter())
+        self._engine = self._in_training.engine
+        self._journal = self._in_training.journal("training", model.params, group_size)
         self._lane = _Lane(self._journal, model.params)
         self._lane.own_policies = self._policy
         self._groups: dict[int, list[Episode]] = {}
@@ -75,9 +70,8 @@ class AsyncRun:
         """For each episode under way, by the model that was asked for."""
         self._playing: set[asyncio.Task[None]] = set()
         self._serving: list[asyncio.Task[None]] = []
-        self._recent: deque[str | None] = deque(maxlen=groups_watched * group_size)
-        self._most_unscored = recipe.max_unscored * groups_watched * group_size
-        self._remarks = RemarkTotals()
+        self._episodes_watched = groups_watched * group_size
+        self._max_unscored = recipe.max_unscored
         self._seed_is_checked = False
 
     async def start(self, dataset: Iterable[EvaluationRow]) -> None:
@@ -159,18 +153,8 @@ class AsyncRun:
 
     async def _score(self, jobs: list[Job]) -> None:
         await self._pipeline.stream(iter([jobs]), 1)
-        said = self._remarks.by_kind()
-        for job in jobs:
-            self._recent.append(job.row.get_unscored_cause())
-            self._remarks.add(job.row)
-        for kind, sentence in self._remarks.by_kind().items():
-            if kind not in said:
-                warnings.warn(sentence, stacklevel=1)
-        if (causes := Counter(filter(None, self._recent))).total() > self._most_unscored:
-            raise FailedPreconditionError(
-                f"Training stopped, since {causes.total()} of the last {len(self._recent)} episodes have no score. "
-                f"The most common cause: {causes.most_common(1)[0][0]}"
-            )
+        self._in_training.pass_on_remarks(rows := [job.row for job in jobs])
+        self._in_training.stop_if_most_fail(rows, self._episodes_watched, self._max_unscored)
         await self._check_seed(jobs[0])
 
     async def _check_seed(self, job: Job) -> None:

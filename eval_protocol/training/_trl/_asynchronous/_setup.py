@@ -76,13 +76,14 @@ def async_rollout_loop(
     than `max_unscored` of the last twelve groups' episodes have no score.
     """
     _require_asynchronous_trl()
-    from eval_protocol.training._trl._run import _check as check_trainable
+    from eval_protocol.training._trl._eval_in_training import check_trainable
+    from eval_protocol.training._trl._run import Plan
 
     if isinstance(function, str):
         file, marks, name = function.partition("::")
         function = f"{Path(file).absolute()}{marks}{name}"
-    recipe = Recipe(function, case, fixtures or {}, max_unscored, overrides)
-    check_trainable(recipe.find()[0], max_unscored)
+    recipe = Recipe(function, case, fixtures or {}, Plan(max_unscored=max_unscored).max_unscored, overrides)
+    check_trainable(recipe.find()[0])
     recipe.check_portable()
     return _loop_class(recipe)
 
