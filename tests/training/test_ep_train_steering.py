@@ -63,7 +63,7 @@ def played(report):
 
 @pytest.mark.real
 def test_it_learns_a_mix_and_gives_each_eval_its_verdict(command):
-    options = "--steps 70 --holdout 16 --num-runs 8 --set per_device_train_batch_size=32 --set learning_rate=2e-3"
+    options = "--steps 70 --holdout 16 --num-runs 24 --set per_device_train_batch_size=32 --set learning_rate=2e-3"
     result = ep(command("colours=2 opposites=3", options))
     assert result.exit_code == 0, result.output
     assert result.stdout.count("Better: ") == 2
