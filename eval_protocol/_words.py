@@ -1,8 +1,10 @@
 """Telling texts apart by the words that differ."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import accumulate
 
 VARIES = "\N{HORIZONTAL ELLIPSIS}"
 
@@ -52,11 +54,17 @@ def changed_words(before: str, after: str) -> str:
     for i, j, k, m in _differences(old, new):
         same = "".join(old[done:i])
         if len(same) > (2 if line else 1) * _CONTEXT:
-            same = f"{same[:_CONTEXT] if line else ''}{VARIES}{same[-_CONTEXT:]}"
+            same = f"{_context(old[done:i]) if line else ''}{VARIES}{_context(old[done:i], step=-1)}"
         line += same + shown(old[i:j], "[-%s-]") + shown(new[k:m], "{+%s+}")
         done = j
     rest = "".join(old[done:])
-    return line + (rest if len(rest) <= _CONTEXT else rest[:_CONTEXT] + VARIES)
+    return line + (rest if len(rest) <= _CONTEXT else _context(old[done:]) + VARIES)
+
+
+def _context(words: list[str], step: int = 1) -> str:
+    """The first few, or with a step of -1 the last. They stay whole, or 1945 might be shown as 45."""
+    near = words[::step][:_CONTEXT]
+    return "".join(near[: bisect_right(list(accumulate(map(len, near))), _CONTEXT)][::step])
 
 
 def common_wording(texts: Sequence[str]) -> str:
