@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -65,3 +66,8 @@ def vllm_server(tmp_path_factory):
 
     with start_vllm(tmp_path_factory.mktemp("vllm")) as server:
         yield server
+
+
+def pytest_collection_finish():
+    """The modules that tests import are here to stay, and every full collection would go through them all."""
+    gc.freeze()

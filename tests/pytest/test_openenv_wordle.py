@@ -13,6 +13,8 @@ from tests.environments.support import load_example, replies, steps
 from tests.support.openenv_server import serve_command
 from tests.support.side_envs import ROOT
 
+pytestmark = pytest.mark.real
+
 EXAMPLE = load_example("wordle/test_wordle.py")
 DATASET = Path(__file__).parent / "data/wordle.jsonl"
 
@@ -67,13 +69,11 @@ def assert_smollm2_played(url, params):
         )
 
 
-@pytest.mark.real
 def test_smollm2_plays_in_process(wordle):
     assert_smollm2_played(
         wordle, {"model": "hf/HuggingFaceTB/SmolLM2-135M-Instruct", "temperature": 0.8, "max_tokens": 12}
     )
 
 
-@pytest.mark.real
 def test_smollm2_plays_on_vllm(wordle, vllm_server):
     assert_smollm2_played(wordle, vllm_server.params(temperature=0.8, max_tokens=12))

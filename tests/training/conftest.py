@@ -21,10 +21,8 @@ def quiet_and_on_one_thread(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def quick_collections():
-    """Each trainer asks for a full collection, which takes half a second with torch and transformers loaded."""
+    """Each trainer asks for a full collection, which takes half a second over what transformers has since loaded."""
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -91,6 +91,7 @@ def ep_train(word_model, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.real
 def test_it_trains_and_shows_a_gain_on_rows_that_it_never_trained_on(ep_train, tmp_path, db_path):
     # The evaluations sample without a seed, and one run of 20 rows would be too noisy to put bounds on.
     result = ep_train(

@@ -63,7 +63,7 @@ def test_rewards_and_tokens_are_right_on_the_oldest_trl():
     """There, TRL counts a missing reward as 0."""
     files = [f"tests/training/test_{name}.py" for name in ("rewards", "tokens", "ep_train", "samples")]
     # Its advantages differ from the plain computation's by a missing reward, and it lacks a setting and the SDK.
-    left_out = "not (same_prompts or shows_a_gain or plain_computation or changes1 or openai_sdk)"
+    left_out = "not (same_prompts or plain_computation or changes1 or openai_sdk)"
     run([side_python("trl-oldest"), "-m", "pytest", "-q", "-x", "-k", left_out, *files])
 
 

@@ -72,6 +72,7 @@ def test_a_killed_run_turns_to_aborted(page, held_eval):
     process, _ = held_eval()
     page.goto("/runs/latest")
     expect(panel(page, "Scored")).to_contain_text("4of 6 rollouts")
+    expect(lines(page).get_by_text("Running")).to_have_count(2)  # A row is stored once it has run for a moment.
     process.kill()
     process.wait()
     expect(lines(page).get_by_text("Aborted", exact=True)).to_have_count(2)
