@@ -72,7 +72,7 @@ def test_each_trained_token_follows_exactly_what_the_model_saw(script, merge):
         for i, counts in enumerate(sample.loss_mask)
         if counts
     ]
-    assert sorted(trained) == sorted(sampled)
+    assert trained == sampled
 
 
 def rollout(**execution):
