@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         TurnOptions as TurnOptions,
         dtype_name as dtype_name,
         encode_with_images as encode_with_images,
+        has_file as has_file,
         image_urls as image_urls,
         is_out_of_memory as is_out_of_memory,
         keep_kernels_offline as keep_kernels_offline,

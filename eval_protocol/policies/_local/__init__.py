@@ -6,7 +6,7 @@ from eval_protocol._lazy import export_lazily
 
 if TYPE_CHECKING:
     from eval_protocol.policies._local.engine import placement_note, release_latest_model
-    from eval_protocol.policies._local.loading import without_weights_bar
+    from eval_protocol.policies._local.loading import has_file, without_weights_bar
     from eval_protocol.policies._local.memory import is_out_of_memory
     from eval_protocol.policies._local.policy import LocalPolicy
     from eval_protocol.policies._local.sampler import Sampler
@@ -28,6 +28,7 @@ __all__ = [
     "TurnOptions",
     "dtype_name",
     "encode_with_images",
+    "has_file",
     "image_urls",
     "is_out_of_memory",
     "keep_kernels_offline",

@@ -50,7 +50,7 @@ def _load(source: ModelSource) -> Loaded:
     # Half precision is slow on most CPUs, and makes a reply depend more on what it was batched with.
     dtype = source.dtype or ("float32" if device.type == "cpu" else "auto")
     own = base = {"pretrained_model_name_or_path": source.name, "revision": source.revision}
-    if is_adapter := _has_file(source, "adapter_config.json"):
+    if is_adapter := has_file(source.name, "adapter_config.json", source.revision):
         peft = require("peft", purpose=f"The adapter {source.name}", install="peft")
         adapter = peft.PeftConfig.from_pretrained(source.name, revision=source.revision)
         base = {"pretrained_model_name_or_path": adapter.base_model_name_or_path, "revision": adapter.revision}
@@ -67,7 +67,7 @@ def _load(source: ModelSource) -> Loaded:
         report = model.load_adapter(source.name, "default", revision=source.revision, torch_device="cpu")
         _refuse_gaps(source, [*report.missing_keys, *report.unexpected_keys])
     tokenizer = transformers.AutoTokenizer.from_pretrained(
-        **(own if _has_file(source, "tokenizer_config.json") else base), **trust
+        **(own if has_file(source.name, "tokenizer_config.json", source.revision) else base), **trust
     )
     processor = _processor(base | trust, tokenizer) if takes_images else None
     placement = f"on {device} in {str(model.dtype).removeprefix('torch.')}"
@@ -111,11 +111,11 @@ def _processor(where: dict[str, Any], tokenizer: Any) -> Any:
     return processor
 
 
-def _has_file(source: ModelSource, filename: str) -> bool:
+def has_file(model: str, filename: str, revision: str | None) -> bool:
     found = transformers.utils.cached_file(
-        source.name,
+        model,
         filename,
-        revision=source.revision,
+        revision=revision,
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )

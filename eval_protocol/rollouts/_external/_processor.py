@@ -162,7 +162,7 @@ def _agent_of(
     if function is not None:
         return Function(function)
     variables = {name: str(value) for name, value in (env or {}).items()}
-    redact(variables)
+    redact(variables)  # This remembers their keys, so that they are hidden in the agent's output.
     return Command(command if callable(command) else words_of(command), variables)
 
 

@@ -79,11 +79,10 @@ class Start:
 
 
 def _has_file(name: str, file: str, revision: str | None) -> bool:
-    from transformers.utils import cached_file
+    from eval_protocol.policies import has_file
 
-    quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
     try:
-        return cached_file(name, file, revision=revision, **quiet) is not None
+        return has_file(name, file, revision)
     except OSError as error:
         raise ConfigurationError(f"--model {name} cannot be loaded: {error}") from error
 
